@@ -65,6 +65,7 @@ mod policy;
 mod proxy;
 mod redact;
 mod secrets;
+mod settings;
 mod store;
 mod telemetry;
 #[cfg(test)]
@@ -78,7 +79,6 @@ use mimalloc as _;
 pub use approvals::{Ticket, TicketState};
 pub use audit::{CallRecord, Checkpoint, Event, Query, RecordId, Status, Tampering, Verification};
 pub use config::builder::{Agent, ConfigBuilder, ContextRule, Jwt, Rate, Rule, Tool};
-pub use config::settings::{IntegrityMode, OutputMode, Per};
 pub use config::{Config, ConfigError};
 #[cfg(feature = "console")]
 pub use console::Console;
@@ -91,6 +91,7 @@ pub use integrity::{FieldChange, PinnedTool, ToolDiff, ToolState};
 pub use layer::{McpGuard, McpGuardLayer};
 pub use migrations::Migrator;
 pub use policy::{Code, Decision, Ruled, Verdict};
+pub use settings::{IntegrityMode, OutputMode, Per};
 
 /// The manual's Rust blocks.
 #[cfg(doctest)]

@@ -30,7 +30,7 @@ mod policy {
 
 use std::sync::LazyLock;
 
-use rules::stand_ins as config;
+use rules::stand_ins::settings;
 
 static TARGET: LazyLock<fn(&[u8])> = LazyLock::new(|| match std::env::var("FUZZ_TARGET").as_deref() {
     Ok("request") => request::read,

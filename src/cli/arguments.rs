@@ -10,8 +10,8 @@ use serde_json::{Map, Value};
 use strum::IntoEnumIterator;
 
 use super::{Failure, Outcome};
-use crate::config::problem::suggestion;
-use crate::config::settings::{Settings, Unidentified};
+use crate::settings::problem::suggestion;
+use crate::settings::{Settings, Unidentified};
 use crate::{Query, Status};
 
 /// Who an action is recorded under.

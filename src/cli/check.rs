@@ -6,7 +6,7 @@ use super::arguments::{self, json_object};
 use super::output::{self, fields};
 use super::{Failure, Options, Outcome};
 use crate::config::Needs;
-use crate::config::settings::Mode;
+use crate::settings::Mode;
 use crate::{Call, Caller, Decision};
 
 /// Show the decision that a call would get, and why. Nothing runs and nothing is spent

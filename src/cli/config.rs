@@ -4,8 +4,8 @@ use serde_json::json;
 
 use super::output::{self, count};
 use super::{Options, Outcome};
-use crate::config::settings::Settings;
 use crate::config::{Config, Needs};
+use crate::settings::Settings;
 
 /// Check the config file, or print its schema
 #[derive(clap::Subcommand)]

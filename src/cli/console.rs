@@ -8,9 +8,9 @@ use serde_json::json;
 
 use super::arguments::Operator;
 use super::{Options, Outcome, output};
-use crate::config::settings::Settings;
 use crate::config::{Config, Needs};
 use crate::proxy::{self, Listener};
+use crate::settings::Settings;
 use crate::{Console, Guard};
 
 const DEFAULT_PORT: u16 = 8081;

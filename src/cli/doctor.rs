@@ -6,9 +6,9 @@ use sea_orm::{ConnectionTrait, DatabaseConnection, DbBackend, EntityTrait, State
 
 use super::findings::{Findings, Level};
 use super::{Options, Outcome};
-use crate::config::settings::{Mode, OutputMode, Settings, Unidentified, UpstreamSettings};
 use crate::config::{Config, Needs};
 use crate::key::Key;
+use crate::settings::{Mode, OutputMode, Settings, Unidentified, UpstreamSettings};
 use crate::store::entities::meta;
 use crate::store::{self, Connections};
 use crate::{Error, Migrator};

@@ -7,9 +7,9 @@ use tower::Layer;
 
 use super::{Failure, Options, Outcome, arguments, console, telemetry};
 use crate::Guard;
-use crate::config::settings::Settings;
 use crate::config::{Config, Needs};
 use crate::proxy::{self, Gateway, Listener, Upstream};
+use crate::settings::Settings;
 
 /// Guard the config's upstreams behind one HTTP address
 #[derive(clap::Args)]

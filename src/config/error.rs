@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::problem::Problems;
+use crate::settings::problem::Problems;
 use crate::text::inert;
 
 /// Why a config cannot be used. It lists each mistake with its key, and with its line if the

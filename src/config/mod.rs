@@ -3,9 +3,7 @@
 pub(crate) mod builder;
 pub(crate) mod check;
 mod error;
-pub(crate) mod problem;
 pub(crate) mod reload;
-pub(crate) mod settings;
 pub(crate) mod source;
 
 use std::fmt;
@@ -14,13 +12,13 @@ use std::sync::Arc;
 
 use self::builder::ConfigBuilder;
 pub use self::error::ConfigError;
-use self::problem::Problems;
-use self::settings::Settings;
 pub(crate) use self::source::Needs;
 use self::source::{Format, Source};
 use crate::identity::Credentials;
 use crate::policy::Policy;
 use crate::redact::Redactor;
+use crate::settings::problem::Problems;
+use crate::settings::{AgentSettings, ApprovalSettings, Settings};
 use crate::{key, store};
 
 /// A config that has passed every check. It is cheap to clone.
@@ -131,8 +129,7 @@ fn own_files(settings: &Settings, config: Option<&Path>) -> Vec<PathBuf> {
 
 /// The same for every command that loads the file, whichever credentials its terminal has.
 fn digest(settings: &Settings) -> String {
-    let agents =
-        settings.agents.iter().map(|(name, agent)| (name, settings::AgentSettings { token: None, ..agent.clone() }));
+    let agents = settings.agents.iter().map(|(name, agent)| (name, AgentSettings { token: None, ..agent.clone() }));
     let upstreams =
         settings.upstreams.iter().map(|(name, upstream)| (name, upstream.trust_annotations, &upstream.path_root));
     let Settings {
@@ -141,7 +138,7 @@ fn digest(settings: &Settings) -> String {
     let policy = (
         (mode, server, unidentified_callers, assume_mutating, tools, rate_limits, defaults),
         (agents.collect::<Vec<_>>(), upstreams.collect::<Vec<_>>()),
-        settings::ApprovalSettings { notify: Vec::new(), ..approval.clone() },
+        ApprovalSettings { notify: Vec::new(), ..approval.clone() },
         (&settings.rules, &settings.output_security, &settings.tool_integrity, &settings.context_guard),
     );
     hex::encode(&key::digest(&[b"policy 1", &serde_json::to_vec(&policy).unwrap_or_default()])[..8])

@@ -3,9 +3,9 @@
 use std::path::Path;
 use std::time::SystemTime;
 
-use super::settings::{Settings, UpstreamSettings};
 use super::source::Source;
 use super::{Config, ConfigError};
+use crate::settings::{Settings, UpstreamSettings};
 
 /// Notices when a file has changed and then held still from one look to the next.
 #[derive(Default)]

@@ -7,11 +7,11 @@ use serde_json::json;
 
 use crate::audit::{RecordId, Status};
 use crate::clock::{Micros, SECOND};
-use crate::config::settings::RateLimit;
 use crate::error::Error;
 use crate::mcp::request::Unreadable;
 use crate::mcp::{self, code};
 use crate::policy::{Code, Decision};
+use crate::settings::RateLimit;
 
 /// A response that ends a request's way through the pipeline.
 pub(super) struct Stop(Box<Response<Body>>);

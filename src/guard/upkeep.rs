@@ -16,11 +16,11 @@ use crate::approvals::Approvals;
 use crate::audit::{About, NewEvent};
 use crate::clock::{DAY, Micros, SECOND};
 use crate::config::reload::Watch;
-use crate::config::settings::Retention;
 use crate::config::{Config, ConfigError};
 use crate::error::{Error, Result};
 use crate::identity::Caller;
 use crate::policy::Code;
+use crate::settings::Retention;
 use crate::telemetry;
 
 /// The most callers whose floods of refusals are counted apart.

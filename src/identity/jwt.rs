@@ -14,9 +14,9 @@ use url::Url;
 use super::jwks::Jwks;
 use super::{Caller, Credential, Rejection};
 use crate::clock::{MINUTE, Micros, SECOND};
-use crate::config::problem::{KeyPath, Problems};
-use crate::config::settings::{JwtSettings, Settings};
 use crate::key::Digest;
+use crate::settings::problem::{KeyPath, Problems};
+use crate::settings::{JwtSettings, Settings};
 
 type Claims = Map<String, Value>;
 

@@ -23,10 +23,10 @@ use self::tokens::{PREFIX, Tokens};
 #[cfg(feature = "console")]
 pub(crate) use self::tokens::{digest_if_well_formed as token_digest, new_secret};
 use crate::audit::Trail;
-use crate::config::problem::Problems;
-use crate::config::settings::{Settings, Unidentified};
 use crate::error::Error;
 use crate::key::Digest;
+use crate::settings::problem::Problems;
+use crate::settings::{Settings, Unidentified};
 
 /// A request extension with which the stdio front says who its one caller is.
 #[derive(Clone, Debug)]

@@ -10,10 +10,10 @@ use super::pins::{Pin, row_id};
 use crate::audit::{About, NewEvent, Trail};
 use crate::clock;
 use crate::config::Config;
-use crate::config::settings::IntegrityMode;
 use crate::error::{Error, Result};
 use crate::key;
 use crate::policy::{Facts, Trust};
+use crate::settings::IntegrityMode;
 use crate::store::entities::pins::{Column, Entity, Model};
 use crate::store::{self, Change, Topic};
 

@@ -15,11 +15,11 @@ use self::shared::SharedWindows;
 pub(crate) use self::uploads::{Room, Uploads};
 use self::window::Window;
 use crate::clock::Micros;
-use crate::config::settings::{Per, RateLimit};
 use crate::error::Result;
 use crate::identity::CallerId;
 use crate::key;
 use crate::policy::pattern::Name;
+use crate::settings::{Per, RateLimit};
 use crate::store::Connections;
 
 type WindowId = [u8; 16];

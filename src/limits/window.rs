@@ -12,7 +12,7 @@ use governor::{Quota, RateLimiter};
 use serde::{Deserialize, Serialize};
 
 use crate::clock::{DAY, HOUR, MINUTE, Micros, SECOND};
-use crate::config::settings::{Per, RateLimit};
+use crate::settings::{Per, RateLimit};
 
 /// Above this limit, calls close in time share an entry and leave the window with the last of
 /// them. That bounds the log, and errs only towards refusing.

@@ -14,7 +14,7 @@ use url::Url;
 
 use super::webhook;
 use crate::clock::{Clock, SECOND};
-use crate::config::settings::Secret;
+use crate::settings::Secret;
 use crate::{key, outbound, telemetry};
 
 const QUEUE_LENGTH: usize = 256;

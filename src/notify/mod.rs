@@ -14,8 +14,8 @@ use self::delivery::{Endpoint, Letter};
 use crate::approvals::Ticket;
 use crate::clock::{self, Clock};
 use crate::config::Config;
-use crate::config::settings::{ConsoleSettings, NotifyFormat};
 use crate::key::{self, Digest};
+use crate::settings::{ConsoleSettings, NotifyFormat};
 use crate::text::inert;
 
 /// How long a process that is ending waits for its last notifications.

@@ -10,7 +10,7 @@ use sha2::Sha256;
 
 use super::{Notice, first_names};
 use crate::approvals::Ticket;
-use crate::config::settings::Secret;
+use crate::settings::Secret;
 use crate::text::inert_json;
 
 const LONGEST_ARGUMENTS: usize = 16 << 10;

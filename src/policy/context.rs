@@ -3,8 +3,8 @@
 use super::decision::{Code, Decision, Facts, Question, TargetKind, Trace, Verdict};
 use super::pattern::{Name, NamePattern, PatternMap, Wildcard};
 use super::rules::{Conditions, RuleCall, Rules};
-use crate::config::problem::{KeyPath, Problems};
-use crate::config::settings::{ContextAction, ContextMode, ContextRuleSettings, ContextSettings, ContextToolSettings};
+use crate::settings::problem::{KeyPath, Problems};
+use crate::settings::{ContextAction, ContextMode, ContextRuleSettings, ContextSettings, ContextToolSettings};
 
 #[derive(Debug, Default)]
 pub(crate) struct ContextRules {

@@ -4,7 +4,7 @@ use super::Policy;
 use super::decision::{Code, Decision, Facts, Question, TargetKind, Trace, Trust, Verdict};
 use super::rules::{Evidence, Rule, RuleCall, Ruling};
 use super::scope::{self, Scope};
-use crate::config::settings::{IntegrityMode, RuleDecision};
+use crate::settings::{IntegrityMode, RuleDecision};
 
 /// A step either lets the call go on, or ends the decision.
 type Step<T = ()> = Result<T, Box<Decision>>;

@@ -17,8 +17,8 @@ use self::pattern::{NamePattern, PatternMap};
 use self::rules::Rules;
 use self::scope::Scope;
 pub(crate) use self::scope::climbs;
-use crate::config::problem::Problems;
-use crate::config::settings::{IntegrityMode, RateLimit, RuleDecision, Settings, Table, ToolSettings, Unidentified};
+use crate::settings::problem::Problems;
+use crate::settings::{IntegrityMode, RateLimit, RuleDecision, Settings, Table, ToolSettings, Unidentified};
 
 /// Settings, compiled so that a decision costs the same however many of them don't apply.
 #[derive(Debug)]

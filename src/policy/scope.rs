@@ -2,7 +2,7 @@
 
 use super::decision::{Code, Decision, Facts, Question, TargetKind, Trace};
 use super::pattern::{Name, NamePattern, PatternSet, Wildcard};
-use crate::config::settings::{Access, AgentSettings};
+use crate::settings::{Access, AgentSettings};
 
 #[derive(Debug, Default)]
 pub(super) struct Scope {

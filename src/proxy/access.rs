@@ -5,8 +5,8 @@ use http::header::{self, HeaderValue};
 use http::{HeaderMap, Response, StatusCode};
 use url::Url;
 
-use crate::config::settings::ServeSettings;
 use crate::host_header::{cannot_be_rebound, without_port};
+use crate::settings::ServeSettings;
 
 const ANY: &str = "*";
 

@@ -12,8 +12,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::HttpService;
 use super::access::{self, Access};
-use crate::config::settings::Settings;
 use crate::mcp::{METADATA_PATH, code, error_response, header, method};
+use crate::settings::Settings;
 
 /// Mounts each guarded upstream at `/mcp/NAME`, and a sole one also at `/mcp`.
 pub(crate) struct Gateway<S> {

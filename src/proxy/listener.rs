@@ -23,7 +23,7 @@ use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
 use super::{HttpService, SetupError};
-use crate::config::settings::{Limits, TlsSettings};
+use crate::settings::{Limits, TlsSettings};
 
 /// How long open requests get to finish. Docker kills a container ten seconds after asking it to stop.
 const DRAIN: Duration = Duration::from_secs(7);

@@ -14,9 +14,9 @@ use super::SetupError;
 use super::children::{Children, Launcher};
 use super::remote::Remote;
 use crate::config::Config;
-use crate::config::settings::UpstreamSettings;
 use crate::mcp::reply::{self, BodyError};
 use crate::mcp::{code, error_response};
+use crate::settings::UpstreamSettings;
 
 /// A server with no guard in front of it. It speaks Streamable HTTP whatever the server speaks,
 /// and pays no heed to a request's path.

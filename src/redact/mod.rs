@@ -10,10 +10,10 @@ use std::borrow::Cow;
 pub(crate) use self::arguments::mask_fields;
 use self::stored::SecretKeys;
 pub(crate) use self::stored::{Redacted, Scan};
-use crate::config::problem::{KeyPath, Problems, suggestion};
-use crate::config::settings::Settings;
 use crate::policy::pattern::{Name, NamePattern, PatternMap};
 use crate::secrets::{Detector, Exemptions};
+use crate::settings::Settings;
+use crate::settings::problem::{KeyPath, Problems, suggestion};
 use crate::store;
 
 /// The secret detector, with this config's key names and exemptions.

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use url::Url;
 
-use crate::config::settings::{Secret, Settings, UpstreamSettings};
+use crate::settings::{Secret, Settings, UpstreamSettings};
 
 const WORDS: &[&str] = &["auth", "cookie", "credential", "key", "passw", "secret", "token", "-pat"];
 

@@ -7,8 +7,8 @@ use sea_orm::{ConnectOptions, Database, DatabaseConnection, DbBackend};
 use tracing::instrument::WithSubscriber;
 use tracing::subscriber::NoSubscriber;
 
-use crate::config::settings::Settings;
 use crate::error::{Error, Result};
+use crate::settings::Settings;
 
 /// How long to wait for a free connection, or for SQLite's write lock.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -137,7 +137,7 @@ mod sqlite {
     use sqlx::sqlite::{SqliteJournalMode, SqliteSynchronous};
 
     use super::*;
-    use crate::config::settings::Fsync;
+    use crate::settings::Fsync;
 
     /// Upkeep moves the log into the file between calls. This is only the backstop that lets it restart.
     const PAGES_IN_LOG: &str = "8000";

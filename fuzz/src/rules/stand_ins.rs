@@ -1,4 +1,4 @@
-//! The little that path handling needs from the config module, which would bring the whole crate along.
+//! The little that path handling needs from the settings module, which would bring the whole crate along.
 
 pub(crate) mod settings {
     pub(crate) type Table<T> = std::collections::BTreeMap<String, T>;
@@ -6,26 +6,26 @@ pub(crate) mod settings {
     pub(crate) struct UpstreamSettings {
         pub(crate) path_root: Option<String>,
     }
-}
 
-pub(crate) mod problem {
-    pub(crate) struct KeyPath;
+    pub(crate) mod problem {
+        pub(crate) struct KeyPath;
 
-    impl KeyPath {
-        pub(crate) fn new(_: &str) -> Self {
-            Self
+        impl KeyPath {
+            pub(crate) fn new(_: &str) -> Self {
+                Self
+            }
+
+            pub(crate) fn key(self, _: &str) -> Self {
+                self
+            }
         }
 
-        pub(crate) fn key(self, _: &str) -> Self {
-            self
-        }
-    }
+        pub(crate) struct Problems;
 
-    pub(crate) struct Problems;
-
-    impl Problems {
-        pub(crate) fn check<T>(&mut self, _: KeyPath, result: Result<T, &str>) -> Option<T> {
-            Some(result.unwrap())
+        impl Problems {
+            pub(crate) fn check<T>(&mut self, _: KeyPath, result: Result<T, &str>) -> Option<T> {
+                Some(result.unwrap())
+            }
         }
     }
 }

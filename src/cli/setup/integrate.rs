@@ -11,9 +11,9 @@ use super::files;
 use super::references::{Piece, pieces};
 use crate::cli::output::{self, shell_word};
 use crate::cli::{Failure, Options, Outcome, arguments};
-use crate::config::settings::Settings;
 use crate::config::source::Source;
 use crate::config::{Config, Needs};
+use crate::settings::Settings;
 use crate::text::inert_json;
 
 /// The keys of an entry that say how to reach its server. The client's other settings stay.

@@ -6,8 +6,8 @@ use crate::cli::output::{self, count, fields, shell_word, time};
 use crate::cli::{Options, Outcome};
 use crate::config::Config;
 use crate::config::check::named_tools;
-use crate::config::problem::suggestion;
 use crate::policy::pattern::{Name, NamePattern};
+use crate::settings::problem::suggestion;
 use crate::text::inert;
 use crate::{PinnedTool, ToolDiff, ToolState};
 

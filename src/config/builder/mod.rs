@@ -7,12 +7,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use self::parts::{Agent, ContextRule, Jwt, Rate, Rule, Tool};
-use super::problem::{KeyPath, Problems};
-use super::settings::{
+use super::{Config, ConfigError, source};
+use crate::settings::problem::{KeyPath, Problems};
+use crate::settings::{
     Forever, IntegrityMode, Mode, NotifyFormat, NotifySettings, OutputMode, RateLimit, Retention, RuleDecision,
     Settings, Unidentified,
 };
-use super::{Config, ConfigError, source};
 
 /// Builds a [`Config`] with the defaults and the checks that a file gets.
 ///

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::{seconds, setters, strings};
-use crate::config::settings::{
+use crate::settings::{
     Access, AgentSettings, ContextAction, ContextCondition, ContextRuleSettings, ContextToolSettings, JwtSettings, Per,
     RuleDecision, RuleSettings, ToolApproval, ToolSettings, subject_claim,
 };

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::items;
-use crate::config::problem::{KeyPath, Problems, suggestion};
-use crate::config::settings::{ContextCondition, ContextSettings};
+use crate::settings::problem::{KeyPath, Problems, suggestion};
+use crate::settings::{ContextCondition, ContextSettings};
 
 pub(super) fn check(context: &ContextSettings, problems: &mut Problems) {
     let from_tools = context.tools.values().flat_map(|tool| &tool.adds_on_result);

@@ -6,8 +6,8 @@ use http::{HeaderName, HeaderValue};
 use url::Url;
 
 use super::items;
-use crate::config::problem::{KeyPath, Problems};
-use crate::config::settings::{NotifyFormat, NotifySettings, ServeSettings, Settings, UpstreamSettings};
+use crate::settings::problem::{KeyPath, Problems};
+use crate::settings::{NotifyFormat, NotifySettings, ServeSettings, Settings, UpstreamSettings};
 
 const BAD_SERVER_NAME: &str = "a server's name stands in URLs and patterns: use letters, digits, `-`, `_` and `.`";
 

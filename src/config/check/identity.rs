@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 
 use super::endpoints::http_url;
-use crate::config::problem::{KeyPath, Problems};
-use crate::config::settings::{JwtSettings, Settings};
 use crate::outbound::is_loopback;
+use crate::settings::problem::{KeyPath, Problems};
+use crate::settings::{JwtSettings, Settings};
 
 const MIN_TOKEN_LENGTH: usize = 8;
 const MIN_HMAC_BYTES: usize = 32;

@@ -7,10 +7,10 @@ mod identity;
 #[cfg(test)]
 mod tests;
 
-use super::problem::{KeyPath, Problems, suggestion};
-use super::settings::{Settings, Unidentified};
 use crate::mcp::json::Strictness;
 use crate::policy::pattern::{NamePattern, Wildcard};
+use crate::settings::problem::{KeyPath, Problems, suggestion};
+use crate::settings::{Settings, Unidentified};
 
 /// Clients give up on a call after this long.
 const CLIENT_TIMEOUT_SECONDS: u32 = 60;
@@ -43,7 +43,7 @@ fn items<'a, T: 'a>(at: KeyPath, list: impl IntoIterator<Item = &'a T>) -> impl 
 
 fn keys<'a, T>(
     at: &str,
-    table: &'a super::settings::Table<T>,
+    table: &'a crate::settings::Table<T>,
 ) -> impl Iterator<Item = (KeyPath, &'a String)> + use<'a, T> {
     let at = KeyPath::new(at);
     table.keys().map(move |key| (at.key(key), key))

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::tree::{Node, Value};
 use super::{Env, paths, variables};
-use crate::config::problem::{KeyPath, Problem};
+use crate::settings::problem::{KeyPath, Problem};
 use crate::text;
 
 /// A missing file is no mistake: it is kept out of version control, and the environment may do instead.

@@ -15,8 +15,8 @@ use std::path::{Path, PathBuf};
 use self::report::Shown;
 pub(crate) use self::variables::Needs;
 use super::error::ConfigError;
-use super::problem::Problems;
-use super::settings::Settings;
+use crate::settings::Settings;
+use crate::settings::problem::Problems;
 use crate::text::{self, inert};
 
 /// Looks up an environment variable.

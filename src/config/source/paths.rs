@@ -7,7 +7,7 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use typed_path::Utf8TypedPath;
 
 use super::Env;
-use crate::config::settings::Settings;
+use crate::settings::Settings;
 use crate::store::sqlite_file;
 
 /// What would end the path of a URL, or be decoded in it.

@@ -9,7 +9,7 @@ use regex::Regex;
 use super::tree::{self, Node, Span, SyntaxError, Value};
 use super::{Format, Source};
 use crate::config::error::ConfigError;
-use crate::config::problem::{KeyPath, Problem, Problems, Step};
+use crate::settings::problem::{KeyPath, Problem, Problems, Step};
 use crate::text::inert;
 
 const MAX_REPORTED: usize = 20;

@@ -11,8 +11,8 @@ use serde::de::{
 
 use super::report::Shown;
 use super::tree::{Entry, Node, Value};
-use crate::config::problem::{KeyPath, Problem, suggestion};
-use crate::config::settings::Settings;
+use crate::settings::Settings;
+use crate::settings::problem::{KeyPath, Problem, suggestion};
 
 pub(super) fn read(node: &Node) -> Result<Settings, ShapeError> {
     Settings::deserialize(Reader { node, path: KeyPath::default() })

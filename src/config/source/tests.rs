@@ -1,8 +1,8 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::config::problem::KeyPath;
-use crate::config::settings::OutputMode;
+use crate::settings::OutputMode;
+use crate::settings::problem::KeyPath;
 
 fn env(name: &str) -> Option<String> {
     let known = [("TOKEN", "from-the-environment\r\n"), ("EMPTY", ""), ("TEN", "10"), ("HOME", "/home/me")];

@@ -8,7 +8,7 @@ use serde_saphyr::{Location, MessageFormatter, Spanned, UserMessageFormatter};
 use toml::de::{DeTable, DeValue};
 
 use super::Format;
-use crate::config::problem::{KeyPath, Step};
+use crate::settings::problem::{KeyPath, Step};
 
 pub(super) type Span = Range<usize>;
 

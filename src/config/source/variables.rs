@@ -6,7 +6,7 @@ use regex::Regex;
 
 use super::Env;
 use super::tree::{Node, Value};
-use crate::config::problem::{KeyPath, Problems};
+use crate::settings::problem::{KeyPath, Problems};
 
 /// Which optional parts a command needs. A part that it does not need and whose variable is unset
 /// is left out instead of being an error.

@@ -17,9 +17,9 @@ use http::request::Parts;
 
 use super::Console;
 use super::gate::{Answer, Operator, Place, Problem};
-use crate::config::settings::Mode;
 use crate::guard::Guard;
 use crate::guard::operator::views::Attention;
+use crate::settings::Mode;
 
 pub(super) fn routes() -> Router<Arc<Console>> {
     Router::new()

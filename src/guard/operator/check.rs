@@ -2,13 +2,13 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::config::Config;
-use crate::config::settings::{RuleDecision, TestSettings};
 use crate::error::{Error, Result};
 use crate::guard::{Call, Guard};
 use crate::identity::Caller;
 use crate::integrity::INSTRUCTIONS;
 use crate::mcp::json::{Document, Strictness};
 use crate::policy::{Code, Decision, Facts, Question, TargetKind, Trace, Verdict};
+use crate::settings::{RuleDecision, TestSettings};
 
 /// How one of a config's `[[tests]]` went.
 #[derive(Clone, Debug, Serialize)]

@@ -1,7 +1,7 @@
-use crate::config::problem::suggestion;
 use crate::error::{Error, Result};
 use crate::guard::Guard;
 use crate::identity::{IssuedToken, NewToken, Token};
+use crate::settings::problem::suggestion;
 
 /// # Stored tokens
 impl Guard {

@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 
-use crate::config::settings::{IntegrityMode, Mode};
 use crate::error::Result;
 use crate::guard::exchange::{Exchange, Purpose};
 use crate::integrity::{Baseline, INSTRUCTIONS, Page};
@@ -11,6 +10,7 @@ use crate::mcp::request::is_tool_name;
 use crate::notify::Notice;
 use crate::ownership;
 use crate::policy::{Facts, TargetKind, Trust};
+use crate::settings::{IntegrityMode, Mode};
 
 /// A tool on a page, and what the pins make of it.
 pub(in crate::guard) struct Listed<'a> {

@@ -1,7 +1,6 @@
 //! One message from a server. Every message gets every check, whatever request it claims to answer.
 
 use super::Fault;
-use crate::config::settings::OutputMode;
 use crate::error::Result;
 use crate::guard::exchange::{Exchange, Running};
 use crate::guard::refusal::{Addressee, Refusal};
@@ -11,6 +10,7 @@ use crate::mcp::reply::{self, Reply};
 use crate::policy::pattern::Name;
 use crate::policy::{Code, TargetKind};
 use crate::redact::Scan;
+use crate::settings::OutputMode;
 
 pub(super) enum Inspected {
     Unchanged,

@@ -17,13 +17,13 @@ use self::message::Inspected;
 use super::exchange::{Exchange, Purpose};
 use super::refusal::{Cause, Refusal};
 use crate::audit::{Outcome, Status};
-use crate::config::settings::OutputMode;
 use crate::error::Error;
 use crate::mcp::header;
 use crate::mcp::reply::{self, BodyError};
 use crate::mcp::request::Era;
 use crate::ownership::{Kind, Origin};
 use crate::policy::Code;
+use crate::settings::OutputMode;
 
 /// Why a reply is withheld.
 enum Fault {

@@ -9,7 +9,6 @@ use tokio::time::Instant;
 
 use crate::approvals::Approvals;
 use crate::audit::{Outcome, Status};
-use crate::config::settings::Mode;
 use crate::guard::Inner;
 use crate::guard::exchange::{Exchange, Running};
 use crate::guard::refusal::{Cause, Refusal, Stop};
@@ -20,6 +19,7 @@ use crate::mcp::{code, header};
 use crate::ownership::Origin;
 use crate::policy::{Code, Decision, Facts, Question, Ruled, TargetKind, Trace, Trust, Verdict};
 use crate::redact::{Scan, mask_fields};
+use crate::settings::Mode;
 use crate::store::timely;
 use crate::telemetry::Observed;
 

@@ -4,7 +4,6 @@ use http::request::Parts;
 
 use super::admit::Attempt;
 use crate::config::Config;
-use crate::config::settings::Mode;
 use crate::context::Lapse;
 use crate::error::Result;
 use crate::guard::refusal::Refusal;
@@ -12,6 +11,7 @@ use crate::guard::{Guard, Inner, Server};
 use crate::identity::Caller;
 use crate::policy::{Facts, Question, TargetKind};
 use crate::redact::Scan;
+use crate::settings::Mode;
 
 impl Attempt<'_> {
     pub(super) async fn gather_facts(&mut self, head: &Parts, inner: &mut dyn Inner) -> Result<(), Box<Refusal>> {

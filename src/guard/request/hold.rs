@@ -7,13 +7,13 @@ use tokio::time::Instant;
 use super::admit::Attempt;
 use crate::approvals::{Approvals, Opened, Row, TicketState};
 use crate::clock;
-use crate::config::settings::Mode;
 use crate::guard::exchange::Exchange;
 use crate::guard::refusal::Refusal;
 use crate::identity::Departure;
 use crate::mcp::json::Json;
 use crate::notify::Notice;
 use crate::policy::{Code, Verdict};
+use crate::settings::Mode;
 use crate::store::timely;
 
 impl Attempt<'_> {

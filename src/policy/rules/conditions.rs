@@ -12,8 +12,8 @@ use super::path::{self, Base, Reading};
 use super::path_pattern::PathPatterns;
 use super::shell::Command;
 use super::{Flaw, RuleCall, Stance};
-use crate::config::problem::{KeyPath, Problems};
-use crate::config::settings::ArgumentConditions;
+use crate::settings::ArgumentConditions;
+use crate::settings::problem::{KeyPath, Problems};
 
 /// Conditions that must all hold, cheapest first.
 #[derive(Debug)]

@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 
 use super::{Rule, Rules};
-use crate::config::problem::{KeyPath, Problems};
-use crate::config::settings::{RuleDecision, RuleSettings, Settings};
 use crate::policy::pattern::{Name, Wildcard};
+use crate::settings::problem::{KeyPath, Problems};
+use crate::settings::{RuleDecision, RuleSettings, Settings};
 
 pub(super) const EMPTY_LIST: &str = "an empty list matches nothing; leave the key out to match everything";
 

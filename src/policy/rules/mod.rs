@@ -29,9 +29,9 @@ use self::names::ArgumentNames;
 use self::own_files::OwnFiles;
 use self::path::Bases;
 use super::pattern::{Name, NamePattern, Wildcard};
-use crate::config::problem::{KeyPath, Problems};
-use crate::config::settings::{ArgumentConditions, RuleDecision, RuleSettings, Settings};
 use crate::mcp::json::Json;
+use crate::settings::problem::{KeyPath, Problems};
+use crate::settings::{ArgumentConditions, RuleDecision, RuleSettings, Settings};
 
 /// A policy's rules, compiled.
 #[derive(Debug)]

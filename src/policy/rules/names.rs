@@ -2,8 +2,8 @@
 
 use super::evidence::Digest;
 use super::path::fold_case;
-use crate::config::settings::{Table, ToolSettings};
 use crate::policy::pattern::{Name, NamePattern, PatternMap};
+use crate::settings::{Table, ToolSettings};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Topic {

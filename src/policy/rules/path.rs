@@ -9,8 +9,8 @@ use percent_encoding::percent_decode_str;
 use super::Flaw;
 use super::arguments::Found;
 use super::evidence::Digest;
-use crate::config::problem::{KeyPath, Problems};
-use crate::config::settings::{Table, UpstreamSettings};
+use crate::settings::problem::{KeyPath, Problems};
+use crate::settings::{Table, UpstreamSettings};
 
 /// Where each server's relative paths start.
 #[derive(Debug)]

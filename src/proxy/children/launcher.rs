@@ -7,9 +7,9 @@ use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::config::Config;
-use crate::config::settings::{Limits, UpstreamSettings};
 use crate::proxy::lines::Lines;
 use crate::proxy::platform::{INHERITED_VARIABLES, Pipes, ProcessGroup, TRUST_VARIABLES};
+use crate::settings::{Limits, UpstreamSettings};
 use crate::text::inert;
 
 const MAX_LOG_LINE_BYTES: usize = 16 << 10;

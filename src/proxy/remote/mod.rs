@@ -15,9 +15,9 @@ use url::{Position, Url};
 
 use self::pool::Pool;
 use super::SetupError;
-use crate::config::settings::{Secret, Table};
 use crate::mcp::json::{Document, Json, Strictness};
 use crate::mcp::{code, error_response};
+use crate::settings::{Secret, Table};
 
 pub(super) struct Remote {
     name: String,

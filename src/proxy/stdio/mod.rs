@@ -21,10 +21,10 @@ use self::client::Client;
 use self::outgoing::{Outgoing, Role};
 use super::HttpService;
 use super::lines::{Lines, TooLong};
-use crate::config::settings::Limits;
 use crate::identity::LocalAgent;
 use crate::mcp::request::Era;
 use crate::mcp::{code, error_message};
+use crate::settings::Limits;
 
 /// Lines that may wait for the client to read them. Past this, their senders wait.
 const QUEUE: usize = 64;

@@ -1,12 +1,12 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::config::settings::{Access, AgentSettings};
 use crate::error::Result;
 use crate::guard::Guard;
 use crate::identity::Caller;
 use crate::integrity::{INSTRUCTIONS, PinnedTool};
 use crate::policy::{Facts, Question, TargetKind};
+use crate::settings::{Access, AgentSettings};
 
 /// An agent of the config, and what its scope comes to.
 #[derive(Debug, Serialize)]

@@ -5,7 +5,7 @@ use cel::common::ast::{CallExpr, EntryExpr, Expr, LiteralValue, operators};
 use regex::Regex;
 
 use super::functions::{AMONG, ENV, EQUAL, MATCHES, UNEQUAL};
-use crate::config::problem::suggestion;
+use crate::settings::problem::suggestion;
 
 pub(super) const VARIABLES: [&str; 5] = ["args", "tool", "server", "agent", "claims"];
 

@@ -1,5 +1,5 @@
 //! The config file's schema: what was written, before it is checked. The doc comments here are
-//! the descriptions in `mcp-guard config schema`.
+//! the descriptions in `mcp-guard config schema`. It depends on no other module.
 
 /// Gives each type the derives that a piece of the schema needs.
 macro_rules! schema {
@@ -13,6 +13,7 @@ macro_rules! schema {
 
 mod controls;
 mod identity;
+pub(crate) mod problem;
 mod proxy;
 mod rules;
 
