@@ -116,20 +116,27 @@ pub struct CallRecord {
 }
 
 /// What policy was told and what it answered, for replay.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Basis {
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) kind: TargetKind,
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default = "plain", skip_serializing_if = "is_plain")]
     pub(crate) ruled: Ruled,
     pub(crate) facts: Facts,
     /// The stored name is not quite what was sent.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) name_altered: bool,
     /// The same for the arguments, which may not have been stored at all.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) arguments_altered: bool,
+}
+
+fn plain() -> Ruled {
+    Ruled::PLAIN
+}
+
+fn is_plain(ruled: &Ruled) -> bool {
+    *ruled == Ruled::PLAIN
 }
 
 /// A call that has been decided. The fields that are not skipped are its `body` column.

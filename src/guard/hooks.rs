@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::Guard;
 use crate::identity::Caller;
 use crate::mcp::json::Json;
-use crate::policy::{Code, Decision, Question, TargetKind, Verdict};
+use crate::policy::{Code, Decision, Question, Requirement, TargetKind, Verdict};
 
 pub(super) type BeforeHook = Box<dyn Fn(Call) -> BoxFuture<'static, Hook> + Send + Sync>;
 
@@ -82,13 +82,13 @@ impl Guard {
         };
         let call =
             Call { caller: caller.clone(), server: question.server.into(), tool: question.name.into(), arguments };
-        for hook in &self.0.hooks {
+        for (position, hook) in self.0.hooks.iter().enumerate() {
             match hook(call.clone()).await {
                 Hook::Continue => {}
                 Hook::Refuse(reason) => return refuse(decision, reason),
                 Hook::Hold(reason) => {
                     decision.trace.push("hook: it holds the call".into());
-                    decision.hold(|| reason);
+                    decision.hold(Requirement::Hook(position), || reason);
                 }
             }
         }

@@ -2,6 +2,7 @@
 
 use super::decision::{Code, Decision, Facts, Question, TargetKind, Trace, Verdict};
 use super::pattern::{Name, NamePattern, PatternMap, Wildcard};
+use super::requirement::{Edition, Requirement};
 use super::rules::{Conditions, RuleCall, Rules};
 use crate::settings::problem::{KeyPath, Problems};
 use crate::settings::{ContextAction, ContextMode, ContextRuleSettings, ContextSettings, ContextToolSettings};
@@ -57,7 +58,7 @@ impl ContextRules {
         facts: &mut Facts,
         trace: &mut Trace,
     ) {
-        let mut strictest: Option<&ContextRuleSettings> = None;
+        let mut matching = Vec::new();
         for (rule, unless) in self.rules.iter().filter(|(rule, _)| self.targets(rule, call.tool)) {
             let (id, when, has) = (&rule.id, &rule.when, |label| facts.labels.contains(label));
             let has_any = when.context_has_any.is_empty() || when.context_has_any.iter().any(has);
@@ -72,12 +73,11 @@ impl ContextRules {
             } else {
                 let note = if self.monitor { ", in monitor mode" } else { "" };
                 trace.note(format_args!("context rule `{id}`: matches the labels {:?}{note}", facts.labels));
-                strictest = strictest
-                    .filter(|earlier| earlier.action == ContextAction::Deny || rule.action != ContextAction::Deny)
-                    .or(Some(rule));
+                matching.push(rule);
             }
         }
-        let Some(rule) = strictest else { return };
+        let denying = matching.iter().find(|rule| rule.action == ContextAction::Deny);
+        let Some(rule) = denying.or(matching.first()) else { return };
         let why = rule.reason.as_deref().unwrap_or("What this caller has read earlier restricts this call.");
         let mut tightened = decision.clone();
         match rule.action {
@@ -87,8 +87,9 @@ impl ContextRules {
             ContextAction::RequireApproval => {
                 let earlier = tightened.reason.take().map(|reason| reason + " ").unwrap_or_default();
                 tightened.verdict = Verdict::Allow;
-                tightened.hold(|| earlier + why);
-                tightened.bound_to_context = true;
+                for rule in &matching {
+                    tightened.hold(Requirement::ContextRule(Edition::of(&rule.id, rule)), || format!("{earlier}{why}"));
+                }
             }
         }
         tightened.rule = Some(rule.id.clone());

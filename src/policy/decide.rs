@@ -1,9 +1,9 @@
 //! The one decision that live calls, `check`, replay, policy tests and shadow mode all make.
 
-use super::Policy;
 use super::decision::{Code, Decision, Facts, Question, TargetKind, Trace, Trust, Verdict};
 use super::rules::{Evidence, Rule, RuleCall, Ruling};
 use super::scope::{self, Scope};
+use super::{Policy, Requirement};
 use crate::settings::{IntegrityMode, RuleDecision};
 
 /// A step either lets the call go on, or ends the decision.
@@ -62,7 +62,7 @@ impl Policy {
     fn steps(&self, question: &Question<'_>, facts: &mut Facts, trace: &mut Trace) -> Step<Decision> {
         let scope = self.check_scope(question, facts, trace)?;
         if question.kind != TargetKind::Tool {
-            return self.check_resource(question, facts, trace).map(|()| Decision::default());
+            return self.check_resource(question, facts, trace).map(|()| Decision::allow());
         }
         let mutating = self.check_tool(question, scope, facts, trace)?;
         check_mask(mutating, facts, trace)?;
@@ -70,7 +70,7 @@ impl Policy {
         let mut decision = self.apply_rules(&call, facts, trace)?;
         if self.needs_approval(question, mutating) {
             trace.note(format_args!("approval: the `[approval]` settings hold this tool"));
-            decision.hold(|| format!("{} needs a person's approval.", question.name));
+            decision.hold(Requirement::ApprovalSettings, || format!("{} needs a person's approval.", question.name));
         }
         self.context.tighten(&mut decision, (question, &call), &self.rules, facts, trace);
         Ok(decision)
@@ -168,7 +168,7 @@ impl Policy {
             Some(Rule { id, .. }) => format!("{name} {what} by rule {id}."),
             None => format!("{name} {what}, since no rule allows this call."),
         };
-        let mut decision = Decision { rule: rule.map(|rule| rule.id.clone()), ..Decision::default() };
+        let mut decision = Decision { rule: rule.map(|rule| rule.id.clone()), ..Decision::allow() };
         decision.approval_ttl_seconds = rule.and_then(|rule| rule.approval_ttl_seconds);
         match action {
             RuleDecision::Allow => {}
@@ -176,7 +176,11 @@ impl Policy {
                 decision.verdict = Verdict::AllowWithTransform;
                 decision.redact = rule.map(|rule| rule.redact.clone()).unwrap_or_default();
             }
-            RuleDecision::RequireApproval => decision.hold(|| explain("was held for approval")),
+            RuleDecision::RequireApproval => {
+                let requirement =
+                    rule.map_or(Requirement::DefaultDecision, |rule| Requirement::Rule(rule.edition.clone()));
+                decision.hold(requirement, || explain("was held for approval"));
+            }
             RuleDecision::Deny => {
                 return Err(
                     Decision { rule: decision.rule, ..Decision::deny(Code::Rule, explain("was refused")) }.into()

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::Requirement;
 use super::rules::Evidence;
 use crate::mcp::json::Json;
 
@@ -77,7 +78,7 @@ pub(crate) enum Trust {
 }
 
 /// What policy says of a call.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Decision {
     /// Whether the call may run.
@@ -96,21 +97,20 @@ pub struct Decision {
     pub(crate) redact: Vec<String>,
     #[serde(skip)]
     pub(crate) approval_ttl_seconds: Option<u32>,
-    /// An approval holds only for the caller's present labels.
+    /// Everything that holds the call for a person.
     #[serde(skip)]
-    pub(crate) bound_to_context: bool,
+    pub(crate) requirements: Vec<Requirement>,
     /// What a context rule in monitor mode would have decided.
     #[serde(skip)]
     pub(crate) monitored: Option<Box<Decision>>,
 }
 
 /// The four answers.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Verdict {
     /// The call runs.
-    #[default]
     Allow,
     /// It runs with some arguments masked.
     AllowWithTransform,
@@ -168,7 +168,7 @@ pub enum Code {
 }
 
 /// A decision without its words, as replay compares it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Ruled {
     /// Whether the call may run.
@@ -182,22 +182,48 @@ pub struct Ruled {
     pub rule: Option<String>,
 }
 
+impl Ruled {
+    /// Allowed, by no rule. Records leave this one out.
+    pub(crate) const PLAIN: Self = Self { verdict: Verdict::Allow, code: None, rule: None };
+}
+
 impl Decision {
     /// Whether the call would run without waiting for anyone.
     pub fn is_allowed(&self) -> bool {
         self.verdict <= Verdict::AllowWithTransform
     }
 
-    pub(crate) fn deny(code: Code, reason: String) -> Self {
-        Self { verdict: Verdict::Deny, code: Some(code), reason: Some(reason), ..Self::default() }
+    pub(crate) fn allow() -> Self {
+        let (code, reason, rule, trace, redact, approval_ttl_seconds, requirements, monitored) = Default::default();
+        Self {
+            verdict: Verdict::Allow,
+            code,
+            reason,
+            rule,
+            trace,
+            redact,
+            approval_ttl_seconds,
+            requirements,
+            monitored,
+        }
     }
 
-    /// Holds the call for this reason, unless it is held or denied already.
-    pub(crate) fn hold(&mut self, reason: impl FnOnce() -> String) {
+    pub(crate) fn deny(code: Code, reason: String) -> Self {
+        Self { verdict: Verdict::Deny, code: Some(code), reason: Some(reason), ..Self::allow() }
+    }
+
+    /// Holds the call, unless it is denied. The first hold gives the reason.
+    pub(crate) fn hold(&mut self, requirement: Requirement, reason: impl FnOnce() -> String) {
         if self.is_allowed() {
             (self.verdict, self.code) = (Verdict::RequireApproval, Some(Code::PendingApproval));
             self.reason = Some(reason());
         }
+        self.requirements.push(requirement);
+    }
+
+    /// Whether an approval holds only for the caller's present labels.
+    pub(crate) fn is_bound_to_context(&self) -> bool {
+        self.requirements.iter().any(|requirement| matches!(requirement, Requirement::ContextRule(_)))
     }
 
     pub(crate) fn ruled(&self) -> Ruled {

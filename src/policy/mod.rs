@@ -4,6 +4,7 @@ mod context;
 mod decide;
 mod decision;
 pub(crate) mod pattern;
+mod requirement;
 pub(crate) mod rules;
 mod scope;
 
@@ -14,6 +15,7 @@ use self::context::ContextRules;
 pub use self::decision::{Code, Decision, Ruled, Verdict};
 pub(crate) use self::decision::{Facts, Question, TargetKind, Trace, Trust, is_default};
 use self::pattern::{NamePattern, PatternMap};
+pub(crate) use self::requirement::Requirement;
 use self::rules::Rules;
 use self::scope::Scope;
 pub(crate) use self::scope::climbs;

@@ -88,8 +88,7 @@ impl<'a> Attempt<'a> {
             }
         };
         let scan = facts.inspect_arguments(&question, &exchange.config);
-        let (context_revision, ruled, decision, objection, origin, opened_a_ticket, charge, spent_ticket) =
-            Default::default();
+        let (context_revision, ruled, objection, origin, opened_a_ticket, charge, spent_ticket) = Default::default();
         Some(Self {
             exchange,
             message,
@@ -98,7 +97,7 @@ impl<'a> Attempt<'a> {
             scan,
             context_revision,
             ruled,
-            decision,
+            decision: Decision::deny(Code::Unavailable, "The call has not been decided.".into()),
             objection,
             origin,
             opened_a_ticket,

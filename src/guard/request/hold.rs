@@ -19,7 +19,7 @@ use crate::store::timely;
 impl Attempt<'_> {
     /// The approved ticket that the call may run on, or `None` if it needs none.
     pub(super) async fn approval(&mut self) -> Result<Option<String>, Box<Refusal>> {
-        let is_current = |revision| !self.decision.bound_to_context || revision == self.context_revision;
+        let is_current = |revision| !self.decision.is_bound_to_context() || revision == self.context_revision;
         if self.decision.verdict != Verdict::RequireApproval || self.origin.approved_at.is_some_and(is_current) {
             return Ok(None);
         }
@@ -76,7 +76,7 @@ impl Attempt<'_> {
     /// Key order, spacing, the id and `_meta` don't matter. Every digit does.
     fn fingerprint(&self) -> String {
         let arguments = self.question.arguments.map_or_else(|| "{}".into(), Json::canonical);
-        let revision = if self.decision.bound_to_context { self.context_revision } else { -1 };
+        let revision = if self.decision.is_bound_to_context() { self.context_revision } else { -1 };
         let (caller, server, tool) = (self.exchange.caller.id(), self.question.server, self.question.name);
         let parts = [
             b"approval 1",

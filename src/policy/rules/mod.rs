@@ -29,6 +29,7 @@ use self::names::ArgumentNames;
 use self::own_files::OwnFiles;
 use self::path::Bases;
 use super::pattern::{Name, NamePattern, Wildcard};
+use super::requirement::Edition;
 use crate::mcp::json::Json;
 use crate::settings::problem::{KeyPath, Problems};
 use crate::settings::{ArgumentConditions, RuleDecision, RuleSettings, Settings};
@@ -76,6 +77,7 @@ pub(crate) struct Rule {
     pub(crate) decision: RuleDecision,
     pub(crate) redact: Vec<String>,
     pub(crate) approval_ttl_seconds: Option<u32>,
+    pub(crate) edition: Edition,
     agents: Vec<Wildcard>,
     tools: Vec<NamePattern>,
     conditions: Conditions,
@@ -216,6 +218,7 @@ impl Rule {
         let or_all = |patterns: Option<Vec<String>>| patterns.unwrap_or_else(|| vec!["*".into()]);
         let (agents, tools) = (or_all(agents), or_all(tools));
         Self {
+            edition: Edition::of(&id, settings),
             id,
             description,
             decision: settings.decision,

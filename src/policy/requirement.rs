@@ -1,0 +1,39 @@
+//! The reasons for which a call needs a person. An approval satisfies those that its ticket holds, and no others.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::key;
+
+/// One reason for holding a call. Tickets store it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Requirement {
+    Rule(Edition),
+    ContextRule(Edition),
+    /// No rule matched, and `defaults.decision` holds the call.
+    DefaultDecision,
+    /// `approve_all_mutating`, or an entry in `approval.tools`.
+    ApprovalSettings,
+    /// The host's hook at this position.
+    Hook(usize),
+}
+
+/// A rule as it is written now. An edit that keeps the id still makes it another rule.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Edition {
+    id: String,
+    digest: String,
+}
+
+impl Edition {
+    pub(super) fn of(id: &str, rule: &impl Serialize) -> Self {
+        // Unset keys are left out, so that a key added by a later version voids no approval.
+        let mut written = serde_json::to_value(rule).unwrap_or_default();
+        if let Value::Object(keys) = &mut written {
+            keys.retain(|_, value| !value.is_null());
+        }
+        written.sort_all_objects();
+        Self { id: id.into(), digest: hex::encode(&key::digest(&[b"rule 1", written.to_string().as_bytes()])[..8]) }
+    }
+}
