@@ -1,5 +1,7 @@
 //! Tickets for calls that await a person. An approval runs one call once.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use sea_orm::sea_query::Expr;
 use sea_orm::{ColumnTrait, ConnectionTrait, EntityTrait, PaginatorTrait, QueryFilter, QueryOrder, QuerySelect};
@@ -13,7 +15,7 @@ use crate::error::{Error, Result};
 use crate::key;
 pub(crate) use crate::store::entities::approvals::Model as Row;
 use crate::store::entities::approvals::{Column, Entity};
-use crate::store::{self, Topic};
+use crate::store::{self, Store, Topic};
 
 /// A call that was held. Its text comes from an agent: escape it before showing it.
 #[derive(Clone, Debug, Serialize)]
@@ -74,17 +76,24 @@ pub(crate) enum Opened {
     TooMany,
 }
 
-pub(crate) struct Approvals<'t>(pub(crate) &'t Trail);
+pub(crate) struct Approvals {
+    store: Arc<Store>,
+    trail: Arc<Trail>,
+}
 
-impl Approvals<'_> {
+impl Approvals {
+    pub(crate) fn new(store: Arc<Store>, trail: Arc<Trail>) -> Self {
+        Self { store, trail }
+    }
+
     /// The ticket that stands for the call with this fingerprint.
     pub(crate) async fn standing(&self, fingerprint: &str) -> Result<Option<Row>> {
-        self.find_standing(self.0.store.read(), fingerprint).await
+        self.find_standing(&self.store.read(), fingerprint).await
     }
 
     /// Gives the held call in `row` a ticket.
     pub(crate) async fn open(&self, mut row: Row, most_per_caller: u64) -> Result<Opened> {
-        let change = self.0.store.begin(Topic::Approvals).await?;
+        let change = self.store.begin(Topic::Approvals).await?;
         if let Some(standing) = self.find_standing(&change.transaction, &row.fingerprint).await? {
             return Ok(Opened::Already(standing));
         }
@@ -95,10 +104,10 @@ impl Approvals<'_> {
         }
         row.ticket = hex::encode(key::random::<5>());
         row.state = TicketState::Pending.to_string();
-        row.created_at = self.0.clock.now();
+        row.created_at = self.store.clock.now();
         row.expires_at = row.created_at + row.ttl_us;
         store::insert::<Entity>(&change.transaction, vec![row.clone()], None).await?;
-        self.0.commit(change, Vec::new()).await?;
+        self.trail.commit(change, Vec::new()).await?;
         Ok(Opened::New(row))
     }
 
@@ -120,9 +129,9 @@ impl Approvals<'_> {
         by: &str,
         note: Option<&str>,
     ) -> Result<Ticket> {
-        let change = self.0.store.begin(Topic::Approvals).await?;
+        let change = self.store.begin(Topic::Approvals).await?;
         let mut row = find(&change.transaction, ticket).await?;
-        let (state, now) = (self.state_of(&row), self.0.clock.now());
+        let (state, now) = (self.state_of(&row), self.store.clock.now());
         let is_open =
             state == TicketState::Pending || (state, answer) == (TicketState::Approved, TicketState::Rejected);
         let update = Entity::update_many()
@@ -140,40 +149,40 @@ impl Approvals<'_> {
         let detail = json!({ "agent": row.agent, "subject": row.subject, "server": row.server, "tool": row.tool, "reason": note });
         let event = NewEvent::new(answer.into(), About::Ticket(&row.ticket), detail).by(by);
         row = find(&change.transaction, ticket).await?;
-        self.0.commit(change, vec![event]).await?;
+        self.trail.commit(change, vec![event]).await?;
         self.to_ticket(row)
     }
 
     /// Oldest first.
     pub(crate) async fn pending(&self) -> Result<Vec<Ticket>> {
-        let rows = self.in_state(TicketState::Pending).order_by_asc(Column::CreatedAt).all(self.0.store.read()).await?;
+        let rows = self.in_state(TicketState::Pending).order_by_asc(Column::CreatedAt).all(&self.store.read()).await?;
         rows.into_iter().map(|row| self.to_ticket(row)).collect()
     }
 
     #[cfg(feature = "console")]
     pub(crate) async fn count_pending(&self) -> Result<u64> {
-        Ok(self.in_state(TicketState::Pending).count(self.0.store.read()).await?)
+        Ok(self.in_state(TicketState::Pending).count(&self.store.read()).await?)
     }
 
     pub(crate) async fn get(&self, ticket: &str) -> Result<Ticket> {
-        self.to_ticket(find(self.0.store.read(), ticket).await?)
+        self.to_ticket(find(&self.store.read(), ticket).await?)
     }
 
     pub(crate) async fn is_answered(&self, ticket: &str) -> Result<bool> {
         let state = Entity::find_by_id(ticket).select_only().column(Column::State).into_tuple::<String>();
-        Ok(state.one(self.0.store.read()).await?.as_deref() != Some(TicketState::Pending.into()))
+        Ok(state.one(&self.store.read()).await?.as_deref() != Some(TicketState::Pending.into()))
     }
 
     /// Tickets are kept for a day after they lapse, so that a late answer is told what happened.
     pub(crate) async fn forget_expired(&self, now: Micros) -> Result<()> {
-        Entity::delete_many().filter(Column::ExpiresAt.lt(now - DAY)).exec(&self.0.store.connections.fast).await?;
+        Entity::delete_many().filter(Column::ExpiresAt.lt(now - DAY)).exec(&self.store.fast()).await?;
         Ok(())
     }
 
     pub(crate) fn state_of(&self, row: &Row) -> TicketState {
         match row.state.parse() {
             Ok(state @ (TicketState::Used | TicketState::Rejected)) => state,
-            Ok(state) if row.expires_at > self.0.clock.now() => state,
+            Ok(state) if row.expires_at > self.store.clock.now() => state,
             _ => TicketState::Expired,
         }
     }
@@ -199,14 +208,14 @@ impl Approvals<'_> {
 
     /// An approval that was given back may stand beside a newer ticket. The older one counts.
     async fn find_standing(&self, database: &impl ConnectionTrait, fingerprint: &str) -> Result<Option<Row>> {
-        let live = Entity::find().filter(Column::ExpiresAt.gt(self.0.clock.now()));
+        let live = Entity::find().filter(Column::ExpiresAt.gt(self.store.clock.now()));
         let unused =
             live.filter(Column::Fingerprint.eq(fingerprint)).filter(Column::State.ne(TicketState::Used.to_string()));
         Ok(unused.order_by_asc(Column::CreatedAt).one(database).await?)
     }
 
     fn in_state(&self, state: TicketState) -> sea_orm::Select<Entity> {
-        Entity::find().filter(Column::State.eq(state.to_string())).filter(Column::ExpiresAt.gt(self.0.clock.now()))
+        Entity::find().filter(Column::State.eq(state.to_string())).filter(Column::ExpiresAt.gt(self.store.clock.now()))
     }
 
     async fn advance(&self, ticket: &str, from: TicketState, to: TicketState) -> Result<bool> {
@@ -214,8 +223,8 @@ impl Approvals<'_> {
             .col_expr(Column::State, Expr::value(to.to_string()))
             .filter(Column::Ticket.eq(ticket))
             .filter(Column::State.eq(from.to_string()))
-            .filter(Column::ExpiresAt.gt(self.0.clock.now()));
-        Ok(update.exec(&self.0.store.connections.synced).await?.rows_affected == 1)
+            .filter(Column::ExpiresAt.gt(self.store.clock.now()));
+        Ok(update.exec(&self.store.synced()).await?.rows_affected == 1)
     }
 }
 

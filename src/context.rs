@@ -14,7 +14,7 @@ use crate::clock::{self, Micros};
 use crate::error::{Error, Result};
 use crate::identity::{Caller, CallerId};
 use crate::store::entities::contexts::{Column, Entity, Model};
-use crate::store::{self, Topic, timely};
+use crate::store::{self, Store, Topic, timely};
 
 /// What one caller has read, as labels.
 #[derive(Clone, Debug, Serialize)]
@@ -80,22 +80,24 @@ impl Labels {
 }
 
 pub(crate) struct Contexts {
+    store: Arc<Store>,
+    trail: Arc<Trail>,
     /// With the topic's revision that each was read at.
     cache: Cache<CallerId, (i64, Arc<Labels>)>,
 }
 
 impl Contexts {
-    pub(crate) fn new() -> Self {
-        Self { cache: Cache::new(20_000) }
+    pub(crate) fn new(store: Arc<Store>, trail: Arc<Trail>) -> Self {
+        Self { store, trail, cache: Cache::new(20_000) }
     }
 
     /// The caller's labels, as of the store's last refresh or later.
-    pub(crate) async fn labels(&self, caller: CallerId, trail: &Trail) -> Result<Arc<Labels>> {
-        let revision = trail.store.revisions.of(Topic::Contexts);
+    pub(crate) async fn labels(&self, caller: CallerId) -> Result<Arc<Labels>> {
+        let revision = self.store.revisions.of(Topic::Contexts);
         if let Some((_, labels)) = self.cache.get(&caller).filter(|(read_at, _)| *read_at == revision) {
             return Ok(labels);
         }
-        let row = timely(async { find(trail.store.read(), &caller.to_string()).await }).await?;
+        let row = timely(async { find(&self.store.read(), &caller.to_string()).await }).await?;
         let labels = Arc::new(Labels::read(row.as_ref())?);
         self.cache.insert(caller, (revision, Arc::clone(&labels)));
         Ok(labels)
@@ -108,26 +110,25 @@ impl Contexts {
         labels: &[String],
         lapse: Lapse,
         source: impl FnOnce() -> Value,
-        trail: &Trail,
     ) -> Result<()> {
-        if self.labels(caller.id(), trail).await?.covers(labels, lapse) {
+        if self.labels(caller.id()).await?.covers(labels, lapse) {
             return Ok(());
         }
-        timely(store_labels(caller, labels, lapse, source(), trail)).await
+        timely(self.store_labels(caller, labels, lapse, source())).await
     }
 
-    pub(crate) async fn list(&self, lapse: Lapse, trail: &Trail) -> Result<Vec<Context>> {
-        let rows = Entity::find().order_by_desc(Column::UpdatedAt).all(trail.store.read()).await?;
+    pub(crate) async fn list(&self, lapse: Lapse) -> Result<Vec<Context>> {
+        let rows = Entity::find().order_by_desc(Column::UpdatedAt).all(&self.store.read()).await?;
         rows.into_iter().map(|row| Context::read(row, lapse)).collect()
     }
 
-    pub(crate) async fn get(&self, id: &str, lapse: Lapse, trail: &Trail) -> Result<Context> {
-        Context::read(find(trail.store.read(), id).await?.ok_or_else(not_found)?, lapse)
+    pub(crate) async fn get(&self, id: &str, lapse: Lapse) -> Result<Context> {
+        Context::read(find(&self.store.read(), id).await?.ok_or_else(not_found)?, lapse)
     }
 
     /// Clears the labels, unless they have grown since the person looked.
-    pub(crate) async fn reset(&self, id: &str, revision: i64, (by, reason): (&str, &str), trail: &Trail) -> Result<()> {
-        let change = trail.store.begin(Topic::Contexts).await?;
+    pub(crate) async fn reset(&self, id: &str, revision: i64, (by, reason): (&str, &str)) -> Result<()> {
+        let change = self.store.begin(Topic::Contexts).await?;
         let row = find(&change.transaction, id).await?.ok_or_else(not_found)?;
         if row.revision != revision {
             let now = row.revision;
@@ -136,41 +137,36 @@ impl Contexts {
         let cleared: Vec<_> = Labels::read(Some(&row))?.added_at.into_keys().collect();
         let detail = json!({ "labels": cleared, "revision": revision + 1, "reason": reason });
         let event = NewEvent::new("context_reset", About::Context(&row.id), detail).by(by);
-        let row = Model { labels: "{}".into(), revision: revision + 1, updated_at: trail.clock.now(), ..row };
+        let row = Model { labels: "{}".into(), revision: revision + 1, updated_at: self.store.clock.now(), ..row };
         store::upsert::<Entity>(&change.transaction, vec![row]).await?;
-        trail.commit(change, vec![event]).await
+        self.trail.commit(change, vec![event]).await
     }
-}
 
-async fn store_labels(
-    caller: &Caller,
-    wanted: &[String],
-    lapse: Lapse,
-    mut source: Value,
-    trail: &Trail,
-) -> Result<()> {
-    let id = caller.id().to_string();
-    let change = trail.store.begin(Topic::Contexts).await?;
-    let row = find(&change.transaction, &id).await?;
-    let mut labels = Labels::read(row.as_ref())?;
-    if labels.covers(wanted, lapse) {
-        drop(change);
-        return trail.store.refresh().await;
+    async fn store_labels(&self, caller: &Caller, wanted: &[String], lapse: Lapse, mut source: Value) -> Result<()> {
+        let id = caller.id().to_string();
+        let change = self.store.begin(Topic::Contexts).await?;
+        let row = find(&change.transaction, &id).await?;
+        let mut labels = Labels::read(row.as_ref())?;
+        if labels.covers(wanted, lapse) {
+            drop(change);
+            return self.store.refresh().await;
+        }
+        labels.added_at.retain(|_, at| !lapse.has_lapsed(*at));
+        let new: Vec<_> =
+            wanted.iter().filter(|&label| labels.added_at.insert(label.clone(), lapse.now).is_none()).collect();
+        let (agent, subject) = (caller.agent().map(Into::into), caller.subject().map(Into::into));
+        let mut row =
+            Model { id, agent, subject, labels: serde_json::to_string(&labels.added_at)?, ..row.unwrap_or_default() };
+        let mut events = Vec::new();
+        if !new.is_empty() {
+            (row.revision, row.updated_at) = (row.revision + 1, lapse.now);
+            (source["labels"], source["revision"], source["agent"]) =
+                (json!(new), json!(row.revision), json!(row.agent));
+            events.push(NewEvent::new("label_added", About::Context(&row.id), source));
+        }
+        store::upsert::<Entity>(&change.transaction, vec![row]).await?;
+        self.trail.commit(change, events).await
     }
-    labels.added_at.retain(|_, at| !lapse.has_lapsed(*at));
-    let new: Vec<_> =
-        wanted.iter().filter(|&label| labels.added_at.insert(label.clone(), lapse.now).is_none()).collect();
-    let (agent, subject) = (caller.agent().map(Into::into), caller.subject().map(Into::into));
-    let mut row =
-        Model { id, agent, subject, labels: serde_json::to_string(&labels.added_at)?, ..row.unwrap_or_default() };
-    let mut events = Vec::new();
-    if !new.is_empty() {
-        (row.revision, row.updated_at) = (row.revision + 1, lapse.now);
-        (source["labels"], source["revision"], source["agent"]) = (json!(new), json!(row.revision), json!(row.agent));
-        events.push(NewEvent::new("label_added", About::Context(&row.id), source));
-    }
-    store::upsert::<Entity>(&change.transaction, vec![row]).await?;
-    trail.commit(change, events).await
 }
 
 async fn find(database: &impl ConnectionTrait, id: &str) -> Result<Option<Model>> {

@@ -7,13 +7,13 @@ use sea_orm::sea_query::{Expr, ExprTrait, OnConflict};
 use sea_orm::{ColumnTrait, EntityTrait, QueryFilter};
 use serde::{Deserialize, Serialize};
 
-use crate::audit::{RecordId, Trail};
+use crate::audit::RecordId;
 use crate::clock::{DAY, HOUR, Micros};
 use crate::error::Result;
 use crate::identity::CallerId;
 use crate::key::{self, Digest};
 use crate::store::entities::owners::{Column, Entity, Model};
-use crate::store::{self, timely};
+use crate::store::{self, Store, timely};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Kind {
@@ -60,59 +60,59 @@ impl Owned {
 }
 
 pub(crate) struct Owners {
+    store: Arc<Store>,
     /// With the time at which each is due to be renewed.
     cache: Cache<Digest, (Arc<Origin>, Micros)>,
 }
 
 impl Owners {
-    pub(crate) fn new() -> Self {
-        Self { cache: Cache::new(20_000) }
+    pub(crate) fn new(store: Arc<Store>) -> Self {
+        Self { store, cache: Cache::new(20_000) }
     }
 
     /// Notes that the caller has begun this. Each time gives it one more use.
-    pub(crate) async fn begin(&self, owned: Owned, origin: &Origin, trail: &Trail) -> Result<()> {
-        let expires_at = trail.clock.now() + owned.lifetime();
+    pub(crate) async fn begin(&self, owned: Owned, origin: &Origin) -> Result<()> {
+        let expires_at = self.store.clock.now() + owned.lifetime();
         let row = Model { id: hex::encode(owned.digest), detail: serde_json::to_string(origin)?, uses: 1, expires_at };
         let mut again = OnConflict::column(Column::Id);
         again
             .update_columns([Column::Detail, Column::ExpiresAt])
             .value(Column::Uses, Expr::col((Entity, Column::Uses)).add(1));
-        timely(store::insert::<Entity>(&trail.store.connections.fast, vec![row], Some(again))).await?;
+        timely(store::insert::<Entity>(&self.store.fast(), vec![row], Some(again))).await?;
         self.cache.remove(&owned.digest);
         Ok(())
     }
 
     /// How it began, if it is this caller's.
-    pub(crate) async fn origin(&self, owned: Owned, trail: &Trail) -> Result<Option<Arc<Origin>>> {
-        let now = trail.clock.now();
+    pub(crate) async fn origin(&self, owned: Owned) -> Result<Option<Arc<Origin>>> {
+        let now = self.store.clock.now();
         match self.cache.get(&owned.digest) {
             Some((origin, renew_at)) if now < renew_at => Ok(Some(origin)),
-            _ => timely(self.read(owned, now, trail)).await,
+            _ => timely(self.read(owned, now)).await,
         }
     }
 
     /// Spends one use. Of all who race for it, one gets `true`.
-    pub(crate) async fn spend(&self, owned: Owned, trail: &Trail) -> Result<bool> {
+    pub(crate) async fn spend(&self, owned: Owned) -> Result<bool> {
         let update = Entity::update_many().col_expr(Column::Uses, Expr::col(Column::Uses).sub(1));
         let update = update.filter(owned.row()).filter(Column::Uses.gt(0));
-        timely(async { Ok(update.exec(&trail.store.connections.synced).await?.rows_affected == 1) }).await
+        timely(async { Ok(update.exec(&self.store.synced()).await?.rows_affected == 1) }).await
     }
 
-    pub(crate) async fn end(&self, owned: Owned, trail: &Trail) -> Result<()> {
-        timely(async { Ok(Entity::delete_many().filter(owned.row()).exec(&trail.store.connections.fast).await?) })
-            .await?;
+    pub(crate) async fn end(&self, owned: Owned) -> Result<()> {
+        timely(async { Ok(Entity::delete_many().filter(owned.row()).exec(&self.store.fast()).await?) }).await?;
         self.cache.remove(&owned.digest);
         Ok(())
     }
 
-    pub(crate) async fn forget_expired(&self, now: Micros, trail: &Trail) -> Result<()> {
-        Entity::delete_many().filter(Column::ExpiresAt.lt(now)).exec(&trail.store.connections.fast).await?;
+    pub(crate) async fn forget_expired(&self, now: Micros) -> Result<()> {
+        Entity::delete_many().filter(Column::ExpiresAt.lt(now)).exec(&self.store.fast()).await?;
         Ok(())
     }
 
-    async fn read(&self, owned: Owned, now: Micros, trail: &Trail) -> Result<Option<Arc<Origin>>> {
+    async fn read(&self, owned: Owned, now: Micros) -> Result<Option<Arc<Origin>>> {
         let found =
-            Entity::find().filter(owned.row()).filter(Column::ExpiresAt.gt(now)).one(trail.store.read()).await?;
+            Entity::find().filter(owned.row()).filter(Column::ExpiresAt.gt(now)).one(&self.store.read()).await?;
         let Some(mut row) = found else { return Ok(None) };
         let origin = Arc::new(serde_json::from_str(&row.detail)?);
         if owned.kind == Kind::Continuation {
@@ -121,7 +121,7 @@ impl Owners {
         if row.expires_at - now <= owned.lifetime() / 2 {
             row.expires_at = now + owned.lifetime();
             let renew = Entity::update_many().col_expr(Column::ExpiresAt, Expr::value(row.expires_at));
-            renew.filter(owned.row()).exec(&trail.store.connections.fast).await?;
+            renew.filter(owned.row()).exec(&self.store.fast()).await?;
         }
         self.cache.insert(owned.digest, (Arc::clone(&origin), row.expires_at - owned.lifetime() / 2));
         Ok(Some(origin))

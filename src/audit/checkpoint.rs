@@ -64,12 +64,12 @@ impl Trail {
         }
         let mut checkpoint = Checkpoint {
             version: VERSION,
-            time: clock::timestamp(self.clock.now()),
+            time: clock::timestamp(self.store.clock.now()),
             heads: verification.heads,
-            public_key: self.key.public_key(),
+            public_key: self.store.key.public_key(),
             signature: String::new(),
         };
-        checkpoint.signature = self.key.sign(checkpoint.message().as_bytes());
+        checkpoint.signature = self.store.key.sign(checkpoint.message().as_bytes());
         let detail = json!({ "chains": checkpoint.chains(), "signature": checkpoint.signature });
         self.record_event(NewEvent::new("checkpoint", About::Checkpoints, detail).by(by)).await?;
         Ok(checkpoint)

@@ -27,9 +27,8 @@ pub(crate) use self::record::{Basis, Names, NewCall, Outcome};
 pub use self::record::{CallRecord, Status};
 pub use self::verify::{Tampering, Verification};
 use self::writer::{Job, QUEUE_LENGTH, Writer};
-use crate::clock::{Clock, Micros};
+use crate::clock::Micros;
 use crate::error::{Error, Result};
-use crate::key::Key;
 use crate::store::entities::{heads, trail};
 use crate::store::{self, Change, Store};
 
@@ -40,11 +39,9 @@ pub(crate) mod kind {
     pub(crate) const EVENT: i64 = 3;
 }
 
-/// The database, with the trail that every change to it is recorded in.
+/// Writes, reads and checks the records.
 pub(crate) struct Trail {
-    pub(crate) store: Store,
-    pub(crate) key: Key,
-    pub(crate) clock: Clock,
+    store: Arc<Store>,
     queue: mpsc::Sender<Job>,
     unsaved_heads: Arc<Mutex<Vec<Head>>>,
     /// Events have a chain of their own, since each is committed with the change that it tells of.
@@ -53,13 +50,12 @@ pub(crate) struct Trail {
 
 impl Trail {
     /// Starts the writer, which ends when the trail is dropped.
-    pub(crate) fn start(store: Store, key: Key, clock: Clock) -> Self {
+    pub(crate) fn start(store: Arc<Store>) -> Self {
         let (queue, jobs) = mpsc::channel(QUEUE_LENGTH);
         let unsaved_heads = Arc::default();
-        let writer =
-            Writer::new(store.connections.fast.clone(), key.clone(), clock.clone(), Arc::clone(&unsaved_heads));
+        let writer = Writer::new(Arc::clone(&store), Arc::clone(&unsaved_heads));
         tokio::spawn(writer.run(jobs));
-        Self { store, key, clock, queue, unsaved_heads, events: Default::default() }
+        Self { store, queue, unsaved_heads, events: Default::default() }
     }
 
     /// Resolves once the record is committed.
@@ -78,7 +74,7 @@ impl Trail {
     /// Records an event that goes with no change to the database.
     pub(crate) async fn record_event(&self, event: NewEvent) -> Result<()> {
         store::timely(async {
-            let transaction = store::begin(&self.store.connections.synced).await?;
+            let transaction = store::begin(&self.store.synced()).await?;
             let (mut slot, chain) = self.append(&transaction, vec![event]).await?;
             transaction.commit().await?;
             *slot = chain;
@@ -107,8 +103,8 @@ impl Trail {
         let moved = self.unsaved_heads.lock().clone();
         if !moved.is_empty() {
             self.store.checkpoint_log().await?;
-            let rows = moved.iter().map(|head| head.to_row(&self.key)).collect();
-            store::timely(store::upsert::<heads::Entity>(&self.store.connections.synced, rows)).await?;
+            let rows = moved.iter().map(|head| head.to_row(&self.store.key)).collect();
+            store::timely(store::upsert::<heads::Entity>(&self.store.synced(), rows)).await?;
             self.unsaved_heads.lock().retain(|head| !moved.contains(head));
         }
         Ok(())
@@ -123,11 +119,11 @@ impl Trail {
         let mut slot = self.events.lock().await;
         let mut chain = slot.take();
         if !events.is_empty() {
-            let (chain, now) = (chain.get_or_insert_with(Chain::new), self.clock.now());
+            let (chain, now) = (chain.get_or_insert_with(Chain::new), self.store.clock.now());
             let mut rows: Vec<_> = events.into_iter().map(NewEvent::into_row).collect();
-            rows.iter_mut().for_each(|row| _ = chain.append(row, now, &self.key));
+            rows.iter_mut().for_each(|row| _ = chain.append(row, now, &self.store.key));
             store::insert::<trail::Entity>(transaction, rows, None).await?;
-            store::upsert::<heads::Entity>(transaction, vec![chain.head().to_row(&self.key)]).await?;
+            store::upsert::<heads::Entity>(transaction, vec![chain.head().to_row(&self.store.key)]).await?;
         }
         Ok((slot, chain))
     }

@@ -27,13 +27,13 @@ fn message(before: RecordId) -> Vec<u8> {
 impl Trail {
     /// Removes the records from before `time`, and says how many there were.
     pub(crate) async fn prune(&self, time: Micros, by: Option<&str>) -> Result<u64> {
-        let before = RecordId::first_at(time.min(self.clock.now()));
+        let before = RecordId::first_at(time.min(self.store.clock.now()));
         if self.nth_oldest(0).await?.is_none_or(|oldest| oldest >= before.0) {
             return Ok(0);
         }
-        let horizon = Horizon { before, signature: self.key.sign(&message(before)) };
+        let horizon = Horizon { before, signature: self.store.key.sign(&message(before)) };
         self.record_event(NewEvent::new("pruned", About::Pruning, json!(horizon)).by(by)).await?;
-        let (database, mut removed) = (&self.store.connections.fast, 0);
+        let (database, mut removed) = (&self.store.fast(), 0);
         loop {
             let started = tokio::time::Instant::now();
             let end = self.nth_oldest(ROWS_PER_STEP).await?.map_or(before.0, |id| id.min(before.0));
@@ -54,7 +54,7 @@ impl Trail {
         for row in self.rows(prunes).await? {
             let id = row.id;
             let horizon = Event::read(row).ok().and_then(|event| Horizon::deserialize(event.detail).ok());
-            match horizon.filter(|horizon| self.key.has_signed(&message(horizon.before), &horizon.signature)) {
+            match horizon.filter(|horizon| self.store.key.has_signed(&message(horizon.before), &horizon.signature)) {
                 Some(horizon) => furthest = furthest.max(Some(horizon.before)),
                 None => return tampered(id, "is a prune without a valid signature"),
             }
@@ -64,6 +64,6 @@ impl Trail {
 
     async fn nth_oldest(&self, position: u64) -> Result<Option<i64>, Error> {
         let ids = trail::Entity::find().select_only().column(Column::Id).order_by_asc(Column::Id);
-        Ok(ids.offset(position).into_tuple().one(self.store.read()).await?)
+        Ok(ids.offset(position).into_tuple().one(&self.store.read()).await?)
     }
 }

@@ -50,7 +50,7 @@ pub(crate) type Tallies = BTreeMap<Micros, Tally>;
 impl Trail {
     /// Counts some more of the trail, and says whether that was the last of it.
     pub(crate) async fn tally_step(&self) -> Result<bool> {
-        let (now, cursor) = (self.clock.now(), self.tally_cursor().await?);
+        let (now, cursor) = (self.store.clock.now(), self.tally_cursor().await?);
         let from = cursor.max(RecordId::first_at(now - WIDTHS[1].1));
         let settled = RecordId::first_at(now - SETTLED);
         if self.nth_from(from, 0).await?.is_none_or(|next| next >= settled) {
@@ -60,7 +60,7 @@ impl Trail {
         let finest = if end.micros() > now - WIDTHS[0].1 { MINUTE } else { HOUR };
         let counted = self.count_between(from, end, finest).await?;
 
-        let transaction = store::begin(&self.store.connections.fast).await?;
+        let transaction = store::begin(&self.store.fast()).await?;
         let advance = meta::Entity::update_many().col_expr(meta::Column::Number, Expr::value(end.0));
         let advance = advance.filter(meta::Column::Name.eq(CURSOR)).filter(meta::Column::Number.eq(cursor.0));
         if advance.exec(&transaction).await?.rows_affected == 1 {
@@ -74,11 +74,11 @@ impl Trail {
 
     /// Drops the tallies that are too old to be shown, or whose records have all been pruned.
     pub(crate) async fn forget_old_tallies(&self) -> Result<()> {
-        let (now, oldest) = (self.clock.now(), self.oldest_time().await?);
+        let (now, oldest) = (self.store.clock.now(), self.oldest_time().await?);
         for (width, kept) in WIDTHS {
             let old = tallies::Column::StartsAt.lte(oldest.max(now - kept) - width);
             let delete = tallies::Entity::delete_many().filter(tallies::Column::WidthUs.eq(width)).filter(old);
-            delete.exec(&self.store.connections.fast).await?;
+            delete.exec(&self.store.fast()).await?;
         }
         Ok(())
     }
@@ -89,7 +89,7 @@ impl Trail {
         let (cursor, mut found) = loop {
             let cursor = self.tally_cursor().await?;
             let rows = tallies::Entity::find().filter(tallies::Column::WidthUs.eq(width));
-            let rows = rows.filter(tallies::Column::StartsAt.gte(start)).all(self.store.read()).await?;
+            let rows = rows.filter(tallies::Column::StartsAt.gte(start)).all(&self.store.read()).await?;
             // A step in between would be counted twice.
             if cursor == self.tally_cursor().await? {
                 break (cursor, read(rows)?);
@@ -106,7 +106,7 @@ impl Trail {
     }
 
     async fn tally_cursor(&self) -> Result<RecordId> {
-        Ok(RecordId(meta::Entity::find_by_id(CURSOR).one(self.store.read()).await?.map_or(0, |row| row.number)))
+        Ok(RecordId(meta::Entity::find_by_id(CURSOR).one(&self.store.read()).await?.map_or(0, |row| row.number)))
     }
 
     async fn oldest_time(&self) -> Result<Micros> {
@@ -116,12 +116,12 @@ impl Trail {
     async fn nth_from(&self, from: RecordId, position: u64) -> Result<Option<RecordId>> {
         let ids = trail::Entity::find().select_only().column(trail::Column::Id).order_by_asc(trail::Column::Id);
         let ids = ids.filter(trail::Column::Id.gte(from.0)).offset(position);
-        Ok(ids.into_tuple().one(self.store.read()).await?.map(RecordId))
+        Ok(ids.into_tuple().one(&self.store.read()).await?.map(RecordId))
     }
 
     /// An outcome counts at the time of its call.
     async fn count_between(&self, from: RecordId, end: RecordId, width: Micros) -> Result<Tallies> {
-        let (database, ids) = (self.store.read(), RecordId::first_at(width).0);
+        let (database, ids) = (&self.store.read(), RecordId::first_at(width).0);
         let roundings = (0..9).map(|digits| 10_i64.pow(digits));
         let roundings = roundings.map(|unit| format!("WHEN duration_us < {} THEN {unit} ", unit * 100));
         let sql = format!(

@@ -76,7 +76,7 @@ impl Trail {
         progress: &mut (dyn FnMut(u64) + Send),
     ) -> Result<Verification, Error> {
         let mut walk = Walk { trail: self, horizon: None, latest: HashMap::new(), records: 0 };
-        let signed_heads = checkpoint.map(|checkpoint| checkpoint.signed_heads(&self.key)).transpose()?;
+        let signed_heads = checkpoint.map(|checkpoint| checkpoint.signed_heads(&self.store.key)).transpose()?;
         let tampering = match walk.run(signed_heads.unwrap_or_default(), progress).await {
             Ok(()) => None,
             Err(Stop::Tampered(tampering)) => Some(tampering),
@@ -137,7 +137,7 @@ impl Walk<'_> {
                 return tampered(row.try_get("", "record_id").unwrap_or(0), CHANGED_HEAD);
             };
             let head = Head::from_row(&row);
-            if head.to_row(&self.trail.key) != row {
+            if head.to_row(&self.trail.store.key) != row {
                 return tampered(row.record_id, CHANGED_HEAD);
             }
             self.require(&head, "is missing, so the end of its chain has been cut off").await?;
@@ -154,7 +154,7 @@ impl Walk<'_> {
     }
 
     fn check(&mut self, row: &trail::Model) -> Result<Link, Stop> {
-        let Some(link) = Link::of_intact(row, &self.trail.key) else {
+        let Some(link) = Link::of_intact(row, &self.trail.store.key) else {
             return tampered(row.id, "has been changed, moved or forged");
         };
         self.records += 1;

@@ -7,19 +7,15 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use sea_orm::sea_query::{Expr, Query};
-use sea_orm::{
-    ColumnTrait, ConnectionTrait, DatabaseConnection, EntityName, EntityTrait, Iterable, QueryFilter, Statement, Value,
-};
+use sea_orm::{ColumnTrait, ConnectionTrait, EntityName, EntityTrait, Iterable, QueryFilter, Statement, Value};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, timeout_at};
 
 use super::chain::{Chain, Head, RecordId};
 use super::record::{Names, Outcome, Status};
-use crate::clock::Clock;
 use crate::error::{Error, Result};
-use crate::key::Key;
 use crate::store::entities::trail;
-use crate::store::timely;
+use crate::store::{Store, timely};
 
 /// The most jobs that may wait, and the most outcomes kept while the database is down.
 pub(super) const QUEUE_LENGTH: usize = 16_384;
@@ -44,9 +40,7 @@ pub(super) enum Job {
 }
 
 pub(super) struct Writer {
-    database: DatabaseConnection,
-    key: Key,
-    clock: Clock,
+    store: Arc<Store>,
     chain: Chain,
     /// The heads that have moved since they were last saved.
     heads: Arc<Mutex<Vec<Head>>>,
@@ -60,9 +54,9 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    pub(super) fn new(database: DatabaseConnection, key: Key, clock: Clock, heads: Arc<Mutex<Vec<Head>>>) -> Self {
+    pub(super) fn new(store: Arc<Store>, heads: Arc<Mutex<Vec<Head>>>) -> Self {
         let (later, later_due, failing, fresh_failure, statements) = Default::default();
-        Self { database, key, clock, chain: Chain::new(), heads, later, later_due, failing, fresh_failure, statements }
+        Self { store, chain: Chain::new(), heads, later, later_due, failing, fresh_failure, statements }
     }
 
     pub(super) async fn run(mut self, mut queue: mpsc::Receiver<Job>) {
@@ -136,7 +130,7 @@ impl Writer {
     /// Ends calls whose callers left during the commit. That is rare, so their names are read back.
     async fn cancel(&mut self, ids: &[i64]) {
         let calls = trail::Entity::find().filter(trail::Column::Id.is_in(ids.to_vec()));
-        let calls = timely(async { Ok(calls.all(&self.database).await?) }).await;
+        let calls = timely(async { Ok(calls.all(&self.store.fast()).await?) }).await;
         for trail::Model { id, agent, server, tool, .. } in calls.unwrap_or_default() {
             self.defer(Outcome::new(Status::Cancelled).into_row(RecordId(id), Names { agent, server, tool }, 0));
         }
@@ -166,15 +160,15 @@ impl Writer {
     }
 
     async fn commit(&mut self, rows: impl ExactSizeIterator<Item = trail::Model>) -> Result<Vec<RecordId>> {
-        let (now, backend) = (self.clock.now(), self.database.get_database_backend());
+        let (now, backend) = (self.store.clock.now(), self.store.fast().get_database_backend());
         let sql = self.statements.entry(rows.len()).or_insert_with_key(|&count| backend.build(&insert(count)).sql);
         let (mut ids, mut values) = (Vec::with_capacity(rows.len()), Vec::with_capacity(rows.len() * COLUMNS));
         for mut row in rows {
-            ids.push(self.chain.append(&mut row, now, &self.key));
+            ids.push(self.chain.append(&mut row, now, &self.store.key));
             values.extend(into_values(row));
         }
         let statement = Statement { sql: sql.clone(), values: Some(sea_orm::Values(values)), db_backend: backend };
-        let written = timely(async { Ok(self.database.execute_raw(statement).await?) }).await;
+        let written = timely(async { Ok(self.store.fast().execute_raw(statement).await?) }).await;
         self.note(written.map(drop)).map(|()| ids)
     }
 

@@ -28,6 +28,7 @@ use crate::mcp::request::{Ask, Era, Message, id_text};
 use crate::mcp::{code, header, method};
 use crate::ownership::{Kind, Origin, Owned};
 use crate::policy::{Code, Facts, Question, TargetKind};
+use crate::store::Store;
 use crate::telemetry::{Observed, note_end, request_span};
 
 pub(super) struct Exchange {
@@ -197,6 +198,10 @@ impl Exchange {
         }
     }
 
+    pub(super) fn store(&self) -> &Store {
+        self.guard.store()
+    }
+
     pub(super) fn trail(&self) -> &Trail {
         self.guard.trail()
     }
@@ -235,7 +240,7 @@ impl Exchange {
     }
 
     pub(super) async fn origin_of(&self, owned: Owned) -> Result<Option<Arc<Origin>>> {
-        self.guard.0.owners.origin(owned, self.trail()).await
+        self.guard.0.owners.origin(owned).await
     }
 
     /// The call in this session that has this id and no answer yet.
@@ -308,7 +313,7 @@ impl Running {
         if self.finished.swap(true, Ordering::AcqRel) {
             return;
         }
-        let duration = exchange.trail().clock.now() - self.started;
+        let duration = exchange.store().clock.now() - self.started;
         self.observed.ended(&outcome, duration, self.record());
         if let Some(record) = self.record() {
             exchange.record_outcome(record, &self.name, duration, outcome);

@@ -25,6 +25,7 @@ pub use self::open::GuardBuilder;
 pub(crate) use self::pipeline::{Inner, refuse_unopened};
 use self::request::Listings;
 use self::upkeep::Upkeep;
+use crate::approvals::Approvals;
 use crate::audit::Trail;
 use crate::config::Config;
 use crate::context::Contexts;
@@ -33,6 +34,7 @@ use crate::integrity::Catalogue;
 use crate::limits::{Limiter, OpenRequests, Uploads};
 use crate::notify::{Notice, Notifier};
 use crate::ownership::Owners;
+use crate::store::Store;
 use crate::telemetry::Meters;
 
 /// A config with its database: the source of layers, and the API for everything that an operator does.
@@ -59,7 +61,9 @@ pub struct Guard(Arc<Core>);
 
 struct Core {
     config: ArcSwap<Config>,
-    trail: Trail,
+    store: Arc<Store>,
+    trail: Arc<Trail>,
+    approvals: Approvals,
     identities: Identities,
     hooks: Vec<BeforeHook>,
     limiter: Limiter,
@@ -97,11 +101,19 @@ impl Guard {
             Arc::new(Server {
                 name: name.into(),
                 is_upstream,
-                catalogue: Catalogue::new(name),
+                catalogue: Catalogue::new(name, Arc::clone(&self.0.store), Arc::clone(&self.0.trail)),
                 listings: Listings::new(),
             })
         };
         Arc::clone(self.0.servers.lock().entry(name.into()).or_insert_with(new))
+    }
+
+    pub(crate) fn store(&self) -> &Store {
+        &self.0.store
+    }
+
+    fn approvals(&self) -> &Approvals {
+        &self.0.approvals
     }
 
     pub(crate) fn trail(&self) -> &Trail {
@@ -113,7 +125,7 @@ impl Guard {
     }
 
     fn announce(&self, notice: Notice) {
-        self.0.notifier.announce(notice, &self.config(), &self.trail().clock);
+        self.0.notifier.announce(notice, &self.config(), &self.store().clock);
     }
 }
 

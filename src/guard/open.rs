@@ -10,13 +10,13 @@ use http::request::Parts;
 use sea_orm::DatabaseConnection;
 
 use super::{BeforeHook, Call, Core, Guard, Hook};
+use crate::approvals::Approvals;
 use crate::audit::Trail;
 use crate::clock::Clock;
 use crate::config::Config;
 use crate::context::Contexts;
 use crate::error::Result;
 use crate::identity::{Caller, Identities, Resolver};
-use crate::key::Key;
 use crate::limits::Limiter;
 use crate::ownership::Owners;
 use crate::store::{self, Connections, Store};
@@ -56,7 +56,7 @@ impl Guard {
         self.0.closed.store(true, Ordering::Release);
         let (flushed, ()) = tokio::join!(self.flush(), self.0.notifier.close());
         if self.0.owns_connections {
-            self.trail().store.connections.close().await?;
+            self.store().close().await?;
         }
         flushed
     }
@@ -113,26 +113,28 @@ impl GuardBuilder {
             }
             None => Connections::open(settings).await?,
         };
-        let store = Store::open(connections).await?;
         let in_memory = owns_connections && store::is_in_memory(settings.database_url.expose());
-        let key = if in_memory { Key::ephemeral() } else { store.key(&settings.key_file).await? };
+        let store = Arc::new(Store::open(connections, (!in_memory).then_some(&settings.key_file), self.clock).await?);
+        let trail = Arc::new(Trail::start(store.clone()));
         let guard = Guard(Arc::new(Core {
-            limiter: Limiter::start(&store.connections),
-            trail: Trail::start(store, key, self.clock),
+            limiter: Limiter::start(store.clone()),
             config: ArcSwap::from_pointee(self.config),
-            identities: Identities::new(self.resolver),
+            identities: Identities::new(self.resolver, store.clone(), trail.clone()),
+            approvals: Approvals::new(store.clone(), trail.clone()),
             hooks: self.hooks,
             open_requests: Default::default(),
             uploads: Default::default(),
             open_calls: Default::default(),
-            contexts: Contexts::new(),
-            owners: Owners::new(),
+            contexts: Contexts::new(store.clone(), trail.clone()),
+            owners: Owners::new(store.clone()),
             servers: Default::default(),
             upkeep: Default::default(),
             notifier: Default::default(),
             meters: Meters::new(),
             owns_connections,
             closed: false.into(),
+            store,
+            trail,
         }));
         guard.start_upkeep(self.housekeeping);
         Ok(guard)

@@ -12,7 +12,6 @@ use tokio::time::{Instant, MissedTickBehavior};
 
 use super::Guard;
 use super::refusal::{Cause, Refusal};
-use crate::approvals::Approvals;
 use crate::audit::{About, NewEvent};
 use crate::clock::{DAY, Micros, SECOND};
 use crate::config::reload::Watch;
@@ -41,14 +40,14 @@ type Chore = for<'a> fn(&'a Guard) -> BoxFuture<'a, Result<()>>;
 impl Guard {
     /// Takes in what other processes have changed. A guard does this by itself four times a second.
     pub async fn refresh(&self) -> Result<()> {
-        self.trail().store.refresh().await
+        self.store().refresh().await
     }
 
     /// Writes all that is waiting to be written, through to the disk.
     pub async fn flush(&self) -> Result<()> {
         self.trail().flush().await?;
         self.record_counts().await?;
-        self.0.identities.tokens.save_uses(self.trail()).await?;
+        self.0.identities.tokens.save_uses().await?;
         self.trail().sync().await
     }
 
@@ -90,7 +89,7 @@ impl Guard {
         }
         self.every(quarter_second, quarter_second, |guard| Box::pin(guard.follow_config()));
         self.every(half_second, half_second, |guard| Box::pin(guard.trail().sync()));
-        self.every(soon, soon, |guard| Box::pin(guard.0.identities.tokens.save_uses(guard.trail())));
+        self.every(soon, soon, |guard| Box::pin(guard.0.identities.tokens.save_uses()));
         self.every(soon, minute, |guard| Box::pin(guard.tidy()));
         self.every(soon, hour, |guard| Box::pin(guard.apply_retention()));
     }
@@ -119,7 +118,7 @@ impl Guard {
     pub(super) fn retention_start(&self) -> Option<Micros> {
         match self.config().settings().audit.retention_days {
             Retention::Days(days) => {
-                Some(self.trail().clock.now().saturating_sub(DAY.saturating_mul(days.get().into())))
+                Some(self.store().clock.now().saturating_sub(DAY.saturating_mul(days.get().into())))
             }
             Retention::Forever(_) => None,
         }
@@ -127,7 +126,7 @@ impl Guard {
 
     /// An outage fails every call, so one line stands for five seconds of them.
     fn log(&self, error: &Error) {
-        let (now, last) = (self.trail().clock.now(), &self.0.upkeep.last_report);
+        let (now, last) = (self.store().clock.now(), &self.0.upkeep.last_report);
         if last
             .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |last| (now >= last + 5 * SECOND).then_some(now))
             .is_ok()
@@ -164,18 +163,18 @@ impl Guard {
 
     fn replace_config(&self, old: &Config, new: &Config) -> NewEvent {
         self.0.config.store(new.clone().into());
-        self.trail().store.revisions.access_changed.send_replace(());
+        self.store().revisions.access_changed.send_replace(());
         tracing::info!(policy = %new.digest(), "the config was reloaded");
         NewEvent::new("reloaded", About::Policy, json!({ "from": old.digest(), "to": new.digest() }))
     }
 
     async fn tidy(&self) -> Result<()> {
-        let (trail, now) = (self.trail(), self.trail().clock.now());
-        self.0.limiter.forget_expired(&trail.store.connections, now).await?;
-        self.0.owners.forget_expired(now, trail).await?;
-        Approvals(trail).forget_expired(now).await?;
+        let now = self.store().clock.now();
+        self.0.limiter.forget_expired(now).await?;
+        self.0.owners.forget_expired(now).await?;
+        self.approvals().forget_expired(now).await?;
         #[cfg(feature = "console")]
-        trail.forget_old_tallies().await?;
+        self.trail().forget_old_tallies().await?;
         self.record_counts().await
     }
 

@@ -6,6 +6,7 @@ mod jwt;
 mod tokens;
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use http::HeaderMap;
@@ -23,10 +24,12 @@ use self::tokens::{PREFIX, Tokens};
 #[cfg(feature = "console")]
 pub(crate) use self::tokens::{digest_if_well_formed as token_digest, new_secret};
 use crate::audit::Trail;
+use crate::clock::Clock;
 use crate::error::Error;
 use crate::key::Digest;
 use crate::settings::problem::Problems;
 use crate::settings::{Settings, Unidentified};
+use crate::store::Store;
 
 /// A request extension with which the stdio front says who its one caller is.
 #[derive(Clone, Debug)]
@@ -99,20 +102,16 @@ pub(crate) struct Identities {
     resolver: Option<Resolver>,
     pub(crate) tokens: Tokens,
     jwks: Jwks,
+    clock: Clock,
 }
 
 impl Identities {
-    pub(crate) fn new(resolver: Option<Resolver>) -> Self {
-        Self { resolver, tokens: Tokens::new(), jwks: Jwks::default() }
+    pub(crate) fn new(resolver: Option<Resolver>, store: Arc<Store>, trail: Arc<Trail>) -> Self {
+        Self { resolver, clock: store.clock.clone(), tokens: Tokens::new(store, trail), jwks: Jwks::default() }
     }
 
-    pub(crate) async fn identify(
-        &self,
-        head: &Parts,
-        credentials: &Credentials,
-        trail: &Trail,
-    ) -> Result<Caller, Rejection> {
-        match self.find(head, credentials, trail).await {
+    pub(crate) async fn identify(&self, head: &Parts, credentials: &Credentials) -> Result<Caller, Rejection> {
+        match self.find(head, credentials).await {
             Ok(caller) if caller.can_be_recorded() => Ok(caller),
             Ok(_) => Err(Rejection::UnusableName),
             Err(
@@ -131,7 +130,7 @@ impl Identities {
     }
 
     /// Whether a caller would still be let in as it was. Doubt, such as a database that is down, ends no stream.
-    pub(crate) async fn is_still_valid(&self, caller: &Caller, credentials: &Credentials, trail: &Trail) -> bool {
+    pub(crate) async fn is_still_valid(&self, caller: &Caller, credentials: &Credentials) -> bool {
         match caller.credential() {
             Credential::None => self.admits_strangers(credentials) && credentials.stranger.id() == caller.id(),
             Credential::Vouched => true,
@@ -139,9 +138,9 @@ impl Identities {
                 credentials.tokens.get(&digest).is_some_and(|now| now.id() == caller.id())
             }
             Credential::StoredToken(digest) => {
-                matches!(self.tokens.agent(digest, trail).await, Ok(_) | Err(Rejection::Unavailable(_)))
+                matches!(self.tokens.agent(digest).await, Ok(_) | Err(Rejection::Unavailable(_)))
             }
-            Credential::Jwt { expires_at } => credentials.jwt.is_some() && trail.clock.now() < expires_at,
+            Credential::Jwt { expires_at } => credentials.jwt.is_some() && self.clock.now() < expires_at,
         }
     }
 
@@ -149,7 +148,7 @@ impl Identities {
         credentials.admits_strangers || (!credentials.required && !self.has_resolver())
     }
 
-    async fn find(&self, head: &Parts, credentials: &Credentials, trail: &Trail) -> Result<Caller, Rejection> {
+    async fn find(&self, head: &Parts, credentials: &Credentials) -> Result<Caller, Rejection> {
         if let Some(LocalAgent(agent)) = head.extensions.get() {
             return agent.as_deref().map(Caller::new).ok_or(Rejection::NoAgent);
         }
@@ -163,9 +162,9 @@ impl Identities {
         if let Some(caller) = credentials.tokens.get(&digest) {
             Ok(caller.clone())
         } else if let Some(digest) = tokens::digest_if_well_formed(token) {
-            self.tokens.agent(digest, trail).await
+            self.tokens.agent(digest).await
         } else if let Some(verifier) = credentials.jwt.as_ref().filter(|_| !token.starts_with(PREFIX)) {
-            verifier.caller(token, digest, &self.jwks, trail.clock.now()).await
+            verifier.caller(token, digest, &self.jwks, self.clock.now()).await
         } else {
             Err(Rejection::UnknownToken)
         }

@@ -22,7 +22,7 @@ use crate::clock::{self, MINUTE, Micros};
 use crate::error::{Error, Result};
 use crate::key::{self, Digest};
 use crate::store::entities::tokens::{Column, Entity, Model};
-use crate::store::{self, Topic};
+use crate::store::{self, Store, Topic};
 
 pub(super) const PREFIX: &str = "mcpg_";
 const RANDOM_LENGTH: usize = 40;
@@ -100,6 +100,8 @@ impl NewToken {
 }
 
 pub(crate) struct Tokens {
+    store: Arc<Store>,
+    trail: Arc<Trail>,
     /// With the revision that each was read at.
     cache: Cache<Digest, (i64, Option<Arc<Known>>)>,
     unsaved_uses: Mutex<HashMap<String, Micros>>,
@@ -112,39 +114,39 @@ struct Known {
 }
 
 impl Tokens {
-    pub(super) fn new() -> Self {
-        Self { cache: Cache::new(20_000), unsaved_uses: Mutex::default() }
+    pub(super) fn new(store: Arc<Store>, trail: Arc<Trail>) -> Self {
+        Self { store, trail, cache: Cache::new(20_000), unsaved_uses: Mutex::default() }
     }
 
-    pub(super) async fn agent(&self, digest: Digest, trail: &Trail) -> Result<Caller, Rejection> {
-        let known = self.valid(digest, trail).await?;
+    pub(super) async fn agent(&self, digest: Digest) -> Result<Caller, Rejection> {
+        let known = self.valid(digest).await?;
         known.row.agent.as_ref().map(|_| known.caller.clone()).ok_or(Rejection::UnknownToken)
     }
 
     /// The name of the operator whose valid token this is.
     #[cfg(feature = "console")]
-    pub(crate) async fn operator(&self, digest: Digest, trail: &Trail) -> Result<Option<String>> {
-        match self.valid(digest, trail).await {
+    pub(crate) async fn operator(&self, digest: Digest) -> Result<Option<String>> {
+        match self.valid(digest).await {
             Err(Rejection::Unavailable(error)) => Err(error),
             found => Ok(found.ok().filter(|known| known.row.agent.is_none()).map(|known| known.row.name.clone())),
         }
     }
 
-    pub(crate) async fn save_uses(&self, trail: &Trail) -> Result<()> {
+    pub(crate) async fn save_uses(&self) -> Result<()> {
         let uses = std::mem::take(&mut *self.unsaved_uses.lock());
         for (id, time) in uses {
             let update = Entity::update_many().col_expr(Column::LastUsedAt, Expr::value(time));
-            update.filter(Column::Id.eq(id)).exec(&trail.store.connections.fast).await?;
+            update.filter(Column::Id.eq(id)).exec(&self.store.fast()).await?;
         }
         Ok(())
     }
 
-    pub(crate) async fn create(&self, token: NewToken, by: &str, trail: &Trail) -> Result<IssuedToken> {
+    pub(crate) async fn create(&self, token: NewToken, by: &str) -> Result<IssuedToken> {
         if token.name.is_empty() || !store::fits(&token.name) {
             return Err(Error::Invalid("a token's name must be 1 to 255 bytes long".into()));
         }
         let secret = new_secret();
-        let now = trail.clock.now();
+        let now = self.store.clock.now();
         let expiry = |lifetime: Duration| now.saturating_add(lifetime.as_micros().try_into().unwrap_or(Micros::MAX));
         let row = Model {
             id: hex::encode(key::random::<5>()),
@@ -157,50 +159,50 @@ impl Tokens {
             ..Model::default()
         };
         let stored = Token::read(row.clone())?;
-        let change = trail.store.begin(Topic::Tokens).await?;
+        let change = self.store.begin(Topic::Tokens).await?;
         store::insert::<Entity>(&change.transaction, vec![row], None).await?;
-        trail
+        self.trail
             .commit(change, vec![NewEvent::new("token_created", About::Token(&stored.id), json!(stored)).by(by)])
             .await?;
         Ok(IssuedToken { secret, stored })
     }
 
-    pub(crate) async fn list(&self, trail: &Trail) -> Result<Vec<Token>> {
-        self.save_uses(trail).await?;
+    pub(crate) async fn list(&self) -> Result<Vec<Token>> {
+        self.save_uses().await?;
         Entity::find()
             .order_by_asc(Column::CreatedAt)
-            .all(trail.store.read())
+            .all(&self.store.read())
             .await?
             .into_iter()
             .map(Token::read)
             .collect()
     }
 
-    pub(crate) async fn revoke(&self, id: &str, by: &str, trail: &Trail) -> Result<Token> {
-        let change = trail.store.begin(Topic::Tokens).await?;
+    pub(crate) async fn revoke(&self, id: &str, by: &str) -> Result<Token> {
+        let change = self.store.begin(Topic::Tokens).await?;
         let found = Entity::find_by_id(&*store::fitted(id, store::LONGEST_NAME)).one(&change.transaction).await?;
         let mut row =
             found.ok_or_else(|| Error::NotFound("there is no token with that id; see `token list`".into()))?;
         if row.revoked_at.is_none() {
-            row.revoked_at = Some(trail.clock.now());
+            row.revoked_at = Some(self.store.clock.now());
             store::upsert::<Entity>(&change.transaction, vec![row.clone()]).await?;
             let detail = json!({ "agent": row.agent, "name": row.name });
-            trail.commit(change, vec![NewEvent::new("token_revoked", About::Token(id), detail).by(by)]).await?;
+            self.trail.commit(change, vec![NewEvent::new("token_revoked", About::Token(id), detail).by(by)]).await?;
         }
         Token::read(row)
     }
 
-    async fn valid(&self, digest: Digest, trail: &Trail) -> Result<Arc<Known>, Rejection> {
-        let revision = trail.store.revisions.of(Topic::Tokens);
+    async fn valid(&self, digest: Digest) -> Result<Arc<Known>, Rejection> {
+        let revision = self.store.revisions.of(Topic::Tokens);
         let known = match self.cache.get(&digest) {
             Some((read_at, known)) if read_at == revision => known,
             _ => {
-                let known = store::timely(read(digest, trail)).await?;
+                let known = store::timely(read(digest, &self.store)).await?;
                 self.cache.insert(digest, (revision, known.clone()));
                 known
             }
         };
-        let (known, now) = (known.ok_or(Rejection::UnknownToken)?, trail.clock.now());
+        let (known, now) = (known.ok_or(Rejection::UnknownToken)?, self.store.clock.now());
         if known.row.revoked_at.is_some() {
             return Err(Rejection::RevokedToken);
         }
@@ -215,8 +217,8 @@ impl Tokens {
     }
 }
 
-async fn read(digest: Digest, trail: &Trail) -> Result<Option<Arc<Known>>> {
-    let found = Entity::find().filter(Column::Hash.eq(hex::encode(digest))).one(trail.store.read()).await?;
+async fn read(digest: Digest, store: &Store) -> Result<Option<Arc<Known>>> {
+    let found = Entity::find().filter(Column::Hash.eq(hex::encode(digest))).one(&store.read()).await?;
     let Some(row) = found else { return Ok(None) };
     let abilities: Arc<[String]> = serde_json::from_str(&row.abilities)?;
     let narrows = !abilities.iter().any(|ability| ability == "*");

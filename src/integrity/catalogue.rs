@@ -20,12 +20,14 @@ use crate::mcp::request::Era;
 use crate::policy::Trust;
 use crate::redact::Redactor;
 use crate::store::entities::pins::{Entity, Model};
-use crate::store::{self, Topic, timely};
+use crate::store::{self, Store, Topic, timely};
 
 /// The most tool names that one server may ever have shown.
 const MOST_TOOLS: usize = 50_000;
 
 pub(crate) struct Catalogue {
+    store: Arc<Store>,
+    trail: Arc<Trail>,
     server: String,
     pins: ArcSwap<Pins>,
     loading: tokio::sync::Mutex<()>,
@@ -63,9 +65,9 @@ pub(crate) struct Observed {
 }
 
 impl Catalogue {
-    pub(crate) fn new(server: &str) -> Self {
+    pub(crate) fn new(server: &str, store: Arc<Store>, trail: Arc<Trail>) -> Self {
         let (pins, loading, storing, seen, epoch) = Default::default();
-        Self { server: server.into(), pins, loading, storing, seen, epoch }
+        Self { store, trail, server: server.into(), pins, loading, storing, seen, epoch }
     }
 
     pub(crate) fn epoch(&self) -> u64 {
@@ -83,8 +85,8 @@ impl Catalogue {
     }
 
     /// The pins, as of the store's last refresh or later.
-    pub(crate) async fn pins(&self, trail: &Trail) -> Result<Arc<Pins>> {
-        let revision = Some(trail.store.revisions.of(Topic::Pins));
+    pub(crate) async fn pins(&self) -> Result<Arc<Pins>> {
+        let revision = Some(self.store.revisions.of(Topic::Pins));
         let current = || Some(self.pins.load_full()).filter(|pins| pins.revision >= revision);
         if let Some(pins) = current() {
             return Ok(pins);
@@ -92,7 +94,7 @@ impl Catalogue {
         timely(async {
             let _loading = self.loading.lock().await;
             if current().is_none() {
-                self.pins.store(Arc::new(Pins::read(trail.store.read(), &self.server, revision).await?));
+                self.pins.store(Arc::new(Pins::read(&self.store.read(), &self.server, revision).await?));
             }
             Ok(self.pins.load_full())
         })
@@ -100,9 +102,9 @@ impl Catalogue {
     }
 
     /// Checks a page against the pins, and stores whatever is new before any of it is shown.
-    pub(crate) async fn observe(&self, page: &Page<'_>, redactor: &Redactor, trail: &Trail) -> Result<Observed> {
+    pub(crate) async fn observe(&self, page: &Page<'_>, redactor: &Redactor) -> Result<Observed> {
         let versions = self.versions(page);
-        let mut pins = self.pins(trail).await?;
+        let mut pins = self.pins().await?;
         let mut changed = Vec::new();
         let has_news = |pins: &Pins| {
             !differences(page, &versions, pins).is_empty() || (page.is_last && !pins.baselines.covers(page.baseline))
@@ -110,16 +112,16 @@ impl Catalogue {
         if has_news(&pins) {
             // Many clients may bring the same news at once. Only the first needs the database's lock.
             let _storing = self.storing.lock().await;
-            if has_news(&*self.pins(trail).await?) {
-                changed = Box::pin(self.store(page, &versions, redactor, trail)).await?;
+            if has_news(&*self.pins().await?) {
+                changed = Box::pin(self.store(page, &versions, redactor)).await?;
             }
-            pins = self.pins(trail).await?;
+            pins = self.pins().await?;
         }
         if !pins.baselines.covers(page.baseline) {
             // A client may never read the last page. The next call does, and so ends the first use.
             self.doubt();
         }
-        let (now, mut seen) = (trail.clock.now(), self.seen.write());
+        let (now, mut seen) = (self.store.clock.now(), self.seen.write());
         let versions = page.definitions.iter().zip(versions).map(|(&(name, _), (digest, version))| {
             let entry = Seen { digest, version: Arc::clone(&version), at: now, epoch: page.epoch };
             match seen.get_mut(name) {
@@ -151,9 +153,8 @@ impl Catalogue {
         page: &Page<'_>,
         versions: &[(Digest, Arc<Version>)],
         redactor: &Redactor,
-        trail: &Trail,
     ) -> Result<Vec<usize>> {
-        let change = trail.store.begin(Topic::Pins).await?;
+        let change = self.store.begin(Topic::Pins).await?;
         let pins = Pins::read(&change.transaction, &self.server, None).await?;
         let (differences, first_use) = (differences(page, versions, &pins), !pins.baselines.covers(page.baseline));
         let new = differences.keys().filter(|name| pins.get(name).is_none()).count();
@@ -184,13 +185,13 @@ impl Catalogue {
             events
                 .extend(page.recorded.then(|| NewEvent::new(kind, About::Tool { server: &self.server, tool }, detail)));
             let (server, tool, pin) = (self.server.clone(), tool.into(), serde_json::to_string(&pin)?);
-            rows.push(Model { id, server, tool, pin, definition, trusted_definition, seen_at: trail.clock.now() });
+            rows.push(Model { id, server, tool, pin, definition, trusted_definition, seen_at: self.store.clock.now() });
         }
         store::upsert::<Entity>(&change.transaction, rows).await?;
         if page.is_last && first_use {
             pins.baselines.add(page.baseline, &self.server, &change.transaction).await?;
         }
-        trail.commit(change, events).await?;
+        self.trail.commit(change, events).await?;
         Ok(differences.values().map(|difference| difference.position).collect())
     }
 }

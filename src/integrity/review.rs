@@ -15,7 +15,7 @@ use crate::key;
 use crate::policy::{Facts, Trust};
 use crate::settings::IntegrityMode;
 use crate::store::entities::pins::{Column, Entity, Model};
-use crate::store::{self, Change, Topic};
+use crate::store::{self, Change, Store, Topic};
 
 /// A tool that a server has listed. A server's instructions appear as the tool `(instructions)`.
 #[derive(Clone, Debug, Serialize)]
@@ -110,6 +110,7 @@ impl PinnedTool {
 }
 
 pub(crate) struct Review<'a> {
+    pub(crate) store: &'a Store,
     pub(crate) trail: &'a Trail,
     pub(crate) config: &'a Config,
 }
@@ -124,19 +125,19 @@ pub(crate) enum Answer {
 impl Review<'_> {
     /// By server, then name.
     pub(crate) async fn list(&self) -> Result<Vec<PinnedTool>> {
-        self.read(Entity::find(), self.trail.store.read()).await
+        self.read(Entity::find(), &self.store.read()).await
     }
 
     /// The tool that `server:tool` names, or else those that have this whole name on any server.
     pub(crate) async fn named(&self, name: &str) -> Result<Vec<PinnedTool>> {
         let id = name.split_once(':').map(|(server, tool)| row_id(server, tool)).unwrap_or_default();
-        let exact = self.read(Entity::find_by_id(id), self.trail.store.read()).await?;
+        let exact = self.read(Entity::find_by_id(id), &self.store.read()).await?;
         let anywhere = Entity::find().filter(Column::Tool.eq(&*store::fitted(name, usize::MAX)));
-        if exact.is_empty() { self.read(anywhere, self.trail.store.read()).await } else { Ok(exact) }
+        if exact.is_empty() { self.read(anywhere, &self.store.read()).await } else { Ok(exact) }
     }
 
     pub(crate) async fn diff(&self, server: &str, tool: &str) -> Result<ToolDiff> {
-        let (row, pin) = find(self.trail.store.read(), server, tool).await?;
+        let (row, pin) = find(&self.store.read(), server, tool).await?;
         let tool = PinnedTool::new(row.server, row.tool, pin, row.seen_at, self.config);
         let before = row.trusted_definition.filter(|_| tool.trusted_fingerprint.is_some());
         let (changes, more_changes) = changes(before.as_deref().unwrap_or("{}"), &row.definition);
@@ -156,7 +157,7 @@ impl Review<'_> {
         answer: Answer,
         by: &str,
     ) -> Result<PinnedTool> {
-        let change = self.trail.store.begin(Topic::Pins).await?;
+        let change = self.store.begin(Topic::Pins).await?;
         let (tool, event) = self.apply(&change, (server, tool), fingerprint, answer, by).await?;
         self.trail.commit(change, vec![event]).await?;
         Ok(tool)
@@ -164,7 +165,7 @@ impl Review<'_> {
 
     /// Trusts everything that awaits review, on all servers or on one, if that is the set with this digest.
     pub(crate) async fn trust_set(&self, digest: &str, by: &str) -> Result<Vec<PinnedTool>> {
-        let change = self.trail.store.begin(Topic::Pins).await?;
+        let change = self.store.begin(Topic::Pins).await?;
         let mut waiting = self.read(Entity::find(), &change.transaction).await?;
         waiting.retain(PinnedTool::awaits_review);
         let mut sets = waiting.chunk_by(|a, b| a.server == b.server).chain([&waiting[..]]);

@@ -7,6 +7,7 @@ mod window;
 
 use std::collections::HashMap;
 use std::num::NonZeroU32;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 
@@ -20,12 +21,13 @@ use crate::identity::CallerId;
 use crate::key;
 use crate::policy::pattern::Name;
 use crate::settings::{Per, RateLimit};
-use crate::store::Connections;
+use crate::store::Store;
 
 type WindowId = [u8; 16];
 
 /// Every caller's counts.
 pub(crate) struct Limiter {
+    store: Arc<Store>,
     local: Mutex<HashMap<WindowId, Window>>,
     shared: SharedWindows,
     /// Replicas share all their counts. Processes on one SQLite file share those of hours and days.
@@ -48,9 +50,9 @@ impl Charge {
 }
 
 impl Limiter {
-    pub(crate) fn start(connections: &Connections) -> Self {
-        let shared = SharedWindows::start(connections.fast.clone());
-        Self { local: Mutex::default(), shared, shares_all: !connections.is_sqlite() }
+    pub(crate) fn start(store: Arc<Store>) -> Self {
+        let shared = SharedWindows::start(Arc::clone(&store));
+        Self { local: Mutex::default(), shared, shares_all: !store.is_sqlite(), store }
     }
 
     /// Counts the call, or says how long until it would fit.
@@ -74,9 +76,9 @@ impl Limiter {
         self.take_locally(Charge::new(caller, Name { server: "", name: "" }, limit, now)).is_ok()
     }
 
-    pub(crate) async fn forget_expired(&self, connections: &Connections, now: Micros) -> Result<()> {
+    pub(crate) async fn forget_expired(&self, now: Micros) -> Result<()> {
         self.local.lock().retain(|_, window| window.expires_at > now);
-        shared::forget_expired(&connections.fast, now).await
+        shared::forget_expired(&self.store.fast(), now).await
     }
 
     fn is_shared(&self, charge: Charge) -> bool {

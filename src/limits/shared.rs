@@ -1,6 +1,7 @@
 //! Counts that live in the database. Calls that come together share one transaction.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use sea_orm::sea_query::OnConflict;
 use sea_orm::{ColumnTrait, DatabaseConnection, EntityTrait, QueryFilter, QueryOrder, QuerySelect};
@@ -11,7 +12,7 @@ use super::window::Window;
 use crate::clock::Micros;
 use crate::error::{Error, Result};
 use crate::store::entities::windows::{Column, Entity, Model};
-use crate::store::{self, timely};
+use crate::store::{self, Store, timely};
 
 const QUEUE_LENGTH: usize = 16_384;
 const JOBS_PER_TRANSACTION: usize = 256;
@@ -27,13 +28,13 @@ enum Job {
 pub(super) struct SharedWindows(mpsc::Sender<Job>);
 
 impl SharedWindows {
-    pub(super) fn start(database: DatabaseConnection) -> Self {
+    pub(super) fn start(store: Arc<Store>) -> Self {
         let (queue, mut arrivals) = mpsc::channel(QUEUE_LENGTH);
         let own_queue = queue.downgrade();
         tokio::spawn(async move {
             let mut jobs = Vec::new();
             while arrivals.recv_many(&mut jobs, JOBS_PER_TRANSACTION).await > 0 {
-                let answers = timely(apply(&database, &jobs)).await;
+                let answers = timely(apply(&store.fast(), &jobs)).await;
                 if answers.is_err() {
                     jobs.extend(std::iter::from_fn(|| arrivals.try_recv().ok()));
                 }

@@ -19,15 +19,19 @@ use sea_orm::{
 pub(crate) use self::connect::{Connections, is_in_memory, sqlite_file};
 use self::entities::meta;
 pub(crate) use self::revisions::{Revisions, Topic};
+use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::key::Key;
 
 /// The most bytes in the name of an agent, subject, tool or operator.
 pub(crate) const LONGEST_NAME: usize = 255;
 
+/// The database, with the key and the clock that go with all that is kept in it.
 pub(crate) struct Store {
-    pub(crate) connections: Connections,
+    connections: Connections,
     pub(crate) revisions: Revisions,
+    pub(crate) key: Key,
+    pub(crate) clock: Clock,
 }
 
 /// A transaction that has its topic to itself, across all processes. The trail commits it, with its events.
@@ -38,19 +42,42 @@ pub(crate) struct Change {
 }
 
 impl Store {
-    pub(crate) async fn open(connections: Connections) -> Result<Self> {
+    /// Without a key file, the key ends with the process.
+    pub(crate) async fn open(connections: Connections, key_file: Option<&Path>, clock: Clock) -> Result<Self> {
         migrate::prepare(&connections).await?;
-        let store = Self { connections, revisions: Revisions::default() };
+        let key = match key_file {
+            Some(file) => key_of(&connections, file).await?,
+            None => Key::ephemeral(),
+        };
+        let store = Self { connections, revisions: Revisions::default(), key, clock };
         store.refresh().await?;
         Ok(store)
     }
 
-    pub(crate) fn read(&self) -> &DatabaseConnection {
-        &self.connections.read
+    pub(crate) fn read(&self) -> DatabaseConnection {
+        self.connections.read.clone()
+    }
+
+    /// See [`Connections::fast`].
+    pub(crate) fn fast(&self) -> DatabaseConnection {
+        self.connections.fast.clone()
+    }
+
+    /// See [`Connections::synced`].
+    pub(crate) fn synced(&self) -> DatabaseConnection {
+        self.connections.synced.clone()
+    }
+
+    pub(crate) fn is_sqlite(&self) -> bool {
+        self.connections.is_sqlite()
+    }
+
+    pub(crate) async fn close(&self) -> Result<()> {
+        self.connections.close().await
     }
 
     pub(crate) async fn refresh(&self) -> Result<()> {
-        self.revisions.refresh(self.read()).await
+        self.revisions.refresh(&self.read()).await
     }
 
     pub(crate) async fn begin(&self, topic: Topic) -> Result<Change> {
@@ -68,32 +95,6 @@ impl Store {
         Ok(())
     }
 
-    /// The key that this database was first used with. A new database gets the one in `file`, or a new one.
-    pub(crate) async fn key(&self, file: &Path) -> Result<Key> {
-        let recorded =
-            async || Ok::<_, Error>(meta::Entity::find_by_id("key").one(self.read()).await?.and_then(|row| row.text));
-        let mut expected = recorded().await?;
-        let key = match Key::read(file)? {
-            Some(key) => Some(key),
-            None if expected.is_none() => Some(Key::create(file)?),
-            None => None,
-        };
-        if let (Some(key), None) = (&key, &expected) {
-            let unset = meta::Column::Name.eq("key").and(meta::Column::Text.is_null());
-            let set = meta::Entity::update_many().col_expr(meta::Column::Text, Expr::value(key.id()));
-            set.filter(unset).exec(&self.connections.synced).await?;
-            expected = recorded().await?;
-        }
-        let fault =
-            if key.is_some() { "holds a different key from the one" } else { "is missing, and with it the key" };
-        key.filter(|key| Some(key.id()) == expected).ok_or_else(|| {
-            Error::Key(format!(
-                "the key file {} {fault} that this database was set up with; copy it from another replica or a backup",
-                file.display()
-            ))
-        })
-    }
-
     /// Moves SQLite's log into its file without holding up the writer.
     pub(crate) async fn checkpoint_log(&self) -> Result<()> {
         if self.connections.is_sqlite() {
@@ -101,6 +102,31 @@ impl Store {
         }
         Ok(())
     }
+}
+
+/// The key that this database was first used with. A new database gets the one in `file`, or a new one.
+async fn key_of(connections: &Connections, file: &Path) -> Result<Key> {
+    let recorded =
+        async || Ok::<_, Error>(meta::Entity::find_by_id("key").one(&connections.read).await?.and_then(|row| row.text));
+    let mut expected = recorded().await?;
+    let key = match Key::read(file)? {
+        Some(key) => Some(key),
+        None if expected.is_none() => Some(Key::create(file)?),
+        None => None,
+    };
+    if let (Some(key), None) = (&key, &expected) {
+        let unset = meta::Column::Name.eq("key").and(meta::Column::Text.is_null());
+        let set = meta::Entity::update_many().col_expr(meta::Column::Text, Expr::value(key.id()));
+        set.filter(unset).exec(&connections.synced).await?;
+        expected = recorded().await?;
+    }
+    let fault = if key.is_some() { "holds a different key from the one" } else { "is missing, and with it the key" };
+    key.filter(|key| Some(key.id()) == expected).ok_or_else(|| {
+        Error::Key(format!(
+            "the key file {} {fault} that this database was set up with; copy it from another replica or a backup",
+            file.display()
+        ))
+    })
 }
 
 /// A transaction that will write. SQLite can't wait for its lock if it is asked for any later.

@@ -184,7 +184,7 @@ impl Trail {
         let query =
             trail::Entity::find().filter(wanted).apply_if(before, |query, id| query.filter(Column::Id.lt(id.0)));
         let rows =
-            query.order_by_desc(Column::Id).limit(Ord::min(limit, i64::MAX as u64)).all(self.store.read()).await?;
+            query.order_by_desc(Column::Id).limit(Ord::min(limit, i64::MAX as u64)).all(&self.store.read()).await?;
         rows.into_iter().map(Event::read).collect()
     }
 
@@ -205,6 +205,6 @@ impl Trail {
     }
 
     fn search<'a>(&self, query: &'a Query) -> Search<'a> {
-        Search { query, now: self.clock.now(), backend: self.store.read().get_database_backend() }
+        Search { query, now: self.store.clock.now(), backend: self.store.read().get_database_backend() }
     }
 }

@@ -1,5 +1,5 @@
 use super::LONGEST_NOTE;
-use crate::approvals::{Approvals, Ticket, TicketState};
+use crate::approvals::{Ticket, TicketState};
 use crate::error::Result;
 use crate::guard::Guard;
 
@@ -7,12 +7,12 @@ use crate::guard::Guard;
 impl Guard {
     /// The calls that await an answer, oldest first.
     pub async fn pending(&self) -> Result<Vec<Ticket>> {
-        Approvals(self.trail()).pending().await
+        self.approvals().pending().await
     }
 
     /// One ticket, in any state. Tickets are forgotten a day after they lapse.
     pub async fn ticket(&self, ticket: &str) -> Result<Ticket> {
-        Approvals(self.trail()).get(ticket).await
+        self.approvals().get(ticket).await
     }
 
     /// Lets the held call run once, when it comes again or at once if it is waiting.
@@ -27,6 +27,6 @@ impl Guard {
 
     async fn answer(&self, ticket: &str, answer: TicketState, by: &str, reason: Option<&str>) -> Result<Ticket> {
         let note = reason.and_then(|reason| self.operator_text(reason, LONGEST_NOTE));
-        Approvals(self.trail()).answer(ticket, answer, &self.operator_name(by)?, note.as_deref()).await
+        self.approvals().answer(ticket, answer, &self.operator_name(by)?, note.as_deref()).await
     }
 }

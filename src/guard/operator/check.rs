@@ -43,7 +43,7 @@ impl Guard {
         let arguments = read_arguments(&text, &config)?;
         let (question, mut facts) = ask(&call, &arguments, &config);
         self.add_stored_facts(&mut facts, call.caller(), &question, (&server, &config)).await?;
-        let pins = server.catalogue.pins(self.trail()).await?;
+        let pins = server.catalogue.pins().await?;
         facts.unlisted = pins.get(call.tool()).is_none() && pins.has_any_but(INSTRUCTIONS);
         let mut decision = config.policy().decide(&question, &mut facts, Trace::ON);
         if pins.get(call.tool()).is_none() && !facts.unlisted {

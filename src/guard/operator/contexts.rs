@@ -8,12 +8,12 @@ use crate::guard::Guard;
 impl Guard {
     /// Every caller that has ever had a label, the most recently changed first.
     pub async fn contexts(&self) -> Result<Vec<Context>> {
-        self.0.contexts.list(self.lapse(&self.config()), self.trail()).await
+        self.0.contexts.list(self.lapse(&self.config())).await
     }
 
     /// One caller's labels.
     pub async fn context(&self, id: &str) -> Result<Context> {
-        self.0.contexts.get(id, self.lapse(&self.config()), self.trail()).await
+        self.0.contexts.get(id, self.lapse(&self.config())).await
     }
 
     /// Which call added each label, and who reset them, newest first.
@@ -26,7 +26,7 @@ impl Guard {
     pub async fn reset_context(&self, id: &str, revision: i64, by: &str, reason: &str) -> Result<Context> {
         let reason =
             self.operator_text(reason, LONGEST_NOTE).ok_or_else(|| Error::Invalid("a reset needs a reason".into()))?;
-        self.0.contexts.reset(id, revision, (&self.operator_name(by)?, &reason), self.trail()).await?;
+        self.0.contexts.reset(id, revision, (&self.operator_name(by)?, &reason)).await?;
         self.context(id).await
     }
 }

@@ -9,13 +9,13 @@ use crate::integrity::{Answer, PinnedTool, Review, ToolDiff};
 impl Guard {
     /// Every tool that any server has listed, by server and name.
     pub async fn tools(&self) -> Result<Vec<PinnedTool>> {
-        Review { trail: self.trail(), config: &self.config() }.list().await
+        Review { store: self.store(), trail: self.trail(), config: &self.config() }.list().await
     }
 
     /// How a tool's latest definition differs from the trusted one.
     pub async fn tool_diff(&self, tool: &str) -> Result<ToolDiff> {
         let PinnedTool { server, tool, .. } = self.find_tool(tool).await?;
-        Review { trail: self.trail(), config: &self.config() }.diff(&server, &tool).await
+        Review { store: self.store(), trail: self.trail(), config: &self.config() }.diff(&server, &tool).await
     }
 
     /// Trusts the definition with this fingerprint, which must still be the tool's latest.
@@ -30,7 +30,9 @@ impl Guard {
 
     /// Trusts all the tools that await review, on every server or on one, given their [`PinnedTool::set_digest`].
     pub async fn trust_tools(&self, set_digest: &str, by: &str) -> Result<Vec<PinnedTool>> {
-        Review { trail: self.trail(), config: &self.config() }.trust_set(set_digest, &self.operator_name(by)?).await
+        Review { store: self.store(), trail: self.trail(), config: &self.config() }
+            .trust_set(set_digest, &self.operator_name(by)?)
+            .await
     }
 
     /// What has happened to a tool, newest first.
@@ -41,11 +43,13 @@ impl Guard {
 
     async fn answer_for_tool(&self, tool: &str, fingerprint: &str, answer: Answer, by: &str) -> Result<PinnedTool> {
         let (PinnedTool { server, tool, .. }, by) = (self.find_tool(tool).await?, self.operator_name(by)?);
-        Review { trail: self.trail(), config: &self.config() }.answer((&server, &tool), fingerprint, answer, &by).await
+        Review { store: self.store(), trail: self.trail(), config: &self.config() }
+            .answer((&server, &tool), fingerprint, answer, &by)
+            .await
     }
 
     pub(super) async fn find_tool(&self, name: &str) -> Result<PinnedTool> {
-        let mut found = Review { trail: self.trail(), config: &self.config() }.named(name).await?;
+        let mut found = Review { store: self.store(), trail: self.trail(), config: &self.config() }.named(name).await?;
         match found.len() {
             0 => Err(Error::NotFound(format!("no server has listed a tool named {name}; see `tools status`"))),
             1 => Ok(found.remove(0)),

@@ -125,7 +125,7 @@ impl Exchange {
     ) -> Result<Vec<(Trust, Option<bool>)>> {
         let recorded = self.config.policy().integrity_mode(self.server.is_upstream) != IntegrityMode::Disabled;
         let page = Page { definitions, baseline, is_last, era: self.era, epoch, recorded };
-        let observed = self.server.catalogue.observe(&page, self.config.redactor(), self.trail()).await?;
+        let observed = self.server.catalogue.observe(&page, self.config.redactor()).await?;
         let quarantined = observed.changed.iter().filter(|&&position| self.quarantines(observed.versions[position].1));
         let tools: Vec<_> = quarantined.map(|&position| definitions[position].0.to_owned()).collect();
         if !tools.is_empty() {

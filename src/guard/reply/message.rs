@@ -68,7 +68,7 @@ impl Exchange {
         let exempt = tool.and_then(|name| self.config.redactor().exemptions(Name { server: &self.server.name, name }));
         let structured = reply.tool_result().filter(|result| result.get("structuredContent").is_some());
         let pins = match structured {
-            Some(_) => Some(self.server.catalogue.pins(self.trail()).await?),
+            Some(_) => Some(self.server.catalogue.pins().await?),
             None => None,
         };
         let constrained =

@@ -96,11 +96,11 @@ impl Exchange {
         let given = head.headers.get(header::SESSION_ID).filter(|&given| Some(given) != self.session.as_ref());
         let owners = &self.guard.0.owners;
         if self.purpose == Purpose::EndSession && head.status.is_success() {
-            owners.end(self.own_session(), self.trail()).await?;
+            owners.end(self.own_session()).await?;
         } else if given.is_some() || (self.purpose == Purpose::Initialize && head.status.is_success()) {
             let session = given.map_or_else(|| self.own_session(), |id| self.owned(Kind::Session, id.as_bytes()));
             let origin = Origin { capabilities: self.capabilities.unwrap_or(0), ..Origin::default() };
-            Box::pin(owners.begin(session, &origin, self.trail())).await?;
+            Box::pin(owners.begin(session, &origin)).await?;
         }
         Ok(())
     }

@@ -57,7 +57,7 @@ impl Exchange {
         let labels =
             self.config.policy().context.labels_added_by(kind, Name { server: &self.server.name, name: &name });
         let (labels, started) = (labels.cloned().collect(), origin.call.map_or(0, RecordId::micros));
-        let is_listed = self.server.catalogue.pins(self.trail()).await?.get(&name).is_some();
+        let is_listed = self.server.catalogue.pins().await?.get(&name).is_some();
         let (origin, observed) = (Origin::clone(&origin), self.watch_call(&self.question(kind, &name), is_listed));
         Ok(Source::Task(
             task,
@@ -73,17 +73,13 @@ impl Exchange {
             let tool = self.config.redactor().storable(&running.name, LONGEST_NAME);
             json!({ "server": self.server.name, "tool": tool, "call": running.record() })
         };
-        self.guard
-            .0
-            .contexts
-            .add(&self.caller, &running.labels, self.guard.lapse(&self.config), source, self.trail())
-            .await
+        self.guard.0.contexts.add(&self.caller, &running.labels, self.guard.lapse(&self.config), source).await
     }
 
     /// A call's labels may have been reset, or have lapsed, while it ran.
     pub(super) async fn renew_labels(&self, running: Option<&Running>) -> Result<()> {
         let Some(running) = running.filter(|running| !running.labels.is_empty()) else { return Ok(()) };
-        self.trail().store.refresh().await?;
+        self.store().refresh().await?;
         Box::pin(self.add_labels(running)).await
     }
 
@@ -95,7 +91,7 @@ impl Exchange {
         findings: Findings,
         blocked: Option<&Refusal>,
     ) -> Result<()> {
-        let (owners, trail) = (&self.guard.0.owners, self.trail());
+        let owners = &self.guard.0.owners;
         if let Some(id) = reply.started_task().filter(|_| !matches!(source, Source::Task(..)) && blocked.is_none()) {
             return Box::pin(self.begin_task(&id, source.running())).await;
         }
@@ -107,7 +103,7 @@ impl Exchange {
                 (running, status_of(reply.result), reply.result.or(reply.error))
             }
             (Source::Task(task, _), Some(running)) => match end_of_task(reply, running.takes_tool_error) {
-                Some((status, value)) if Box::pin(owners.spend(*task, trail)).await? => (running, status, value),
+                Some((status, value)) if Box::pin(owners.spend(*task)).await? => (running, status, value),
                 _ => return Ok(()),
             },
             _ => return Ok(()),
@@ -142,7 +138,7 @@ impl Exchange {
         if running.is_some() || (self.purpose == Purpose::Stream && self.origin_of(task).await?.is_none()) {
             let tool = running.map(|running| self.config.redactor().storable(&running.name, LONGEST_NAME).into());
             let origin = Origin { tool, call: running.and_then(Running::record), ..Origin::default() };
-            self.guard.0.owners.begin(task, &origin, self.trail()).await?;
+            self.guard.0.owners.begin(task, &origin).await?;
             running.map(Running::hand_over);
         }
         Ok(())
@@ -151,8 +147,8 @@ impl Exchange {
     async fn expect_continuation(&self, reply: Reply<'_>, running: &Running) -> Result<()> {
         let Ok(document) = Document::from_bytes(&self.body, Strictness::STORED) else { return Ok(()) };
         let Ok(call) = Message::read(document.root(), &HeaderMap::new()) else { return Ok(()) };
-        let id = continuation_id(&call, reply.result.and_then(|result| result.get("requestState")), &self.trail().key);
-        self.guard.0.owners.begin(self.owned(Kind::Continuation, id.as_bytes()), &running.origin, self.trail()).await
+        let id = continuation_id(&call, reply.result.and_then(|result| result.get("requestState")), &self.store().key);
+        self.guard.0.owners.begin(self.owned(Kind::Continuation, id.as_bytes()), &running.origin).await
     }
 }
 

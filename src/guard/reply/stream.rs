@@ -28,7 +28,7 @@ struct Stream {
 
 impl Exchange {
     pub(super) fn into_stream(self, body: Body) -> Body {
-        let mut access_changed = self.trail().store.revisions.access_changed.subscribe();
+        let mut access_changed = self.store().revisions.access_changed.subscribe();
         if self.announces_tool_changes() {
             access_changed.mark_changed();
         }
@@ -105,20 +105,14 @@ impl Stream {
     async fn check_access(&mut self) -> Option<Event> {
         let exchange = &mut self.exchange;
         exchange.config = exchange.guard.config();
-        if !exchange
-            .guard
-            .0
-            .identities
-            .is_still_valid(&exchange.caller, exchange.config.credentials(), exchange.trail())
-            .await
-        {
+        if !exchange.guard.0.identities.is_still_valid(&exchange.caller, exchange.config.credentials()).await {
             self.is_over = true;
             return None;
         }
         if !exchange.announces_tool_changes() {
             return None;
         }
-        let pins = exchange.server.catalogue.pins(exchange.trail()).await.ok()?;
+        let pins = exchange.server.catalogue.pins().await.ok()?;
         let (policy, upstream) = (exchange.config.policy(), exchange.server.is_upstream);
         let visible = pins.digest_of(exchange.config.digest(), |trust| {
             policy.is_quarantined(&Facts { upstream, trust, ..Facts::default() })

@@ -7,7 +7,6 @@ use http::request::Parts;
 use http::{Request, StatusCode};
 use tokio::time::Instant;
 
-use crate::approvals::Approvals;
 use crate::audit::{Outcome, Status};
 use crate::guard::Inner;
 use crate::guard::exchange::{Exchange, Running};
@@ -161,7 +160,7 @@ impl<'a> Attempt<'a> {
             return Ok(());
         };
         let counted_as = Question { name, ..self.question }.target();
-        match guard.0.limiter.take(Charge::new(caller.id(), counted_as, limit, guard.trail().clock.now())).await? {
+        match guard.0.limiter.take(Charge::new(caller.id(), counted_as, limit, guard.store().clock.now())).await? {
             Ok(charge) => self.charge = Some(charge),
             Err(wait) => self.object(Refusal::over_limit(self.question.name, limit, wait))?,
         }
@@ -178,7 +177,7 @@ impl<'a> Attempt<'a> {
             self.exchange.guard.0.limiter.give_back(charge);
         }
         if let Some(ticket) = self.spent_ticket.take()
-            && let Err(error) = timely(Approvals(self.exchange.trail()).restore(&ticket)).await
+            && let Err(error) = timely(self.exchange.guard.approvals().restore(&ticket)).await
         {
             tracing::warn!(ticket, %error, "an approved call was refused, and needs a new approval");
         }
@@ -194,7 +193,7 @@ impl<'a> Attempt<'a> {
             kind,
             name: name.into(),
             takes_tool_error: exchange.addressee().takes_tool_error,
-            started: exchange.trail().clock.now(),
+            started: exchange.store().clock.now(),
             labels: exchange.config.policy().context.labels_added_by(kind, self.question.target()).cloned().collect(),
             origin: Origin { call, ..self.origin.clone() },
             observed,

@@ -35,7 +35,7 @@ impl Attempt<'_> {
         if state.is_none() && self.message.param("inputResponses").is_none() {
             return Ok(None);
         }
-        let id = continuation_id(self.message, state, &self.exchange.trail().key);
+        let id = continuation_id(self.message, state, &self.exchange.store().key);
         let owned = self.exchange.owned(Kind::Continuation, id.as_bytes());
         match self.exchange.origin_of(owned).await? {
             Some(earlier) => {
@@ -54,9 +54,7 @@ impl Attempt<'_> {
 
     pub(super) async fn spend_continuation(&self, continuation: Option<Owned>) -> Result<(), Box<Refusal>> {
         match continuation {
-            Some(owned) if !self.exchange.guard.0.owners.spend(owned, self.exchange.trail()).await? => {
-                Err(not_handed_out())
-            }
+            Some(owned) if !self.exchange.guard.0.owners.spend(owned).await? => Err(not_handed_out()),
             _ => Ok(()),
         }
     }

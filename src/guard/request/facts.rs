@@ -43,8 +43,8 @@ impl Guard {
         question: &Question<'_>,
         (server, config): (&Server, &Config),
     ) -> Result<i64> {
-        let (trail, context) = (self.trail(), &config.policy().context);
-        if let Some(pin) = server.catalogue.pins(trail).await?.get(question.name) {
+        let context = &config.policy().context;
+        if let Some(pin) = server.catalogue.pins().await?.get(question.name) {
             (facts.trust, facts.read_only) = (pin.trust(), pin.latest.read_only);
         }
         if !context.is_in_use() {
@@ -52,15 +52,15 @@ impl Guard {
         }
         // Another process may have added a label a moment ago.
         if context.watches(question.target()) {
-            trail.store.refresh().await?;
+            self.store().refresh().await?;
         }
-        let labels = self.0.contexts.labels(caller.id(), trail).await?;
+        let labels = self.0.contexts.labels(caller.id()).await?;
         facts.labels = labels.current(self.lapse(config));
         Ok(labels.revision)
     }
 
     pub(in crate::guard) fn lapse(&self, config: &Config) -> Lapse {
-        Lapse::new(self.trail().clock.now(), config.settings().context_guard.ttl_seconds)
+        Lapse::new(self.store().clock.now(), config.settings().context_guard.ttl_seconds)
     }
 }
 

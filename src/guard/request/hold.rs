@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::admit::Attempt;
-use crate::approvals::{Approvals, Opened, Row, TicketState};
+use crate::approvals::{Opened, Row, TicketState};
 use crate::clock;
 use crate::guard::exchange::Exchange;
 use crate::guard::refusal::Refusal;
@@ -32,7 +32,7 @@ impl Attempt<'_> {
     /// Whether the call may go on: it needed no approval, or has now spent it.
     pub(super) async fn spend(&mut self, approved: Option<String>) -> Result<bool, Box<Refusal>> {
         let Some(ticket) = approved else { return Ok(true) };
-        if timely(Approvals(self.exchange.trail()).spend(&ticket)).await? {
+        if timely(self.exchange.guard.approvals().spend(&ticket)).await? {
             self.spent_ticket = Some(ticket);
             // The labels that this very call adds are no news to the approver.
             let mut own_labels =
@@ -44,7 +44,7 @@ impl Attempt<'_> {
     }
 
     async fn find_approval(&mut self) -> Result<String, Box<Refusal>> {
-        let (approvals, name) = (Approvals(self.exchange.trail()), self.question.name);
+        let (approvals, name) = (self.exchange.guard.approvals(), self.question.name);
         if self.origin.legs == 0 && self.message.param("inputResponses").is_some() {
             return Err(Refusal::new(
                 Code::Denied,
@@ -86,12 +86,12 @@ impl Attempt<'_> {
             arguments.as_bytes(),
             &revision.to_be_bytes(),
         ];
-        self.exchange.trail().key.fingerprint(&parts)
+        self.exchange.store().key.fingerprint(&parts)
     }
 
     async fn open_ticket(&mut self, fingerprint: String) -> Result<Row, Box<Refusal>> {
         let Exchange { guard, config, caller, .. } = self.exchange;
-        let (settings, approvals) = (config.settings(), Approvals(guard.trail()));
+        let (settings, approvals) = (config.settings(), guard.approvals());
         let row = Row {
             fingerprint,
             caller: caller.id().to_string(),
@@ -133,11 +133,11 @@ impl Exchange {
         let is_held = refusal.code == Code::PendingApproval && Instant::now() < deadline;
         let Some(ticket) = refusal.ticket.as_deref().filter(|_| is_held) else { return false };
         let answered = async {
-            let mut changes = self.trail().store.revisions.approvals_changed.subscribe();
-            while !timely(Approvals(self.trail()).is_answered(ticket)).await.unwrap_or(false) {
+            let mut changes = self.store().revisions.approvals_changed.subscribe();
+            while !timely(self.guard.approvals().is_answered(ticket)).await.unwrap_or(false) {
                 let _ = changes.changed().await;
             }
-            self.guard.0.identities.is_still_valid(&self.caller, self.guard.config().credentials(), self.trail()).await
+            self.guard.0.identities.is_still_valid(&self.caller, self.guard.config().credentials()).await
         };
         let client = client.cloned().unwrap_or_default();
         tokio::select! {

@@ -25,7 +25,7 @@ impl Guard {
         if let Some(name) = header::repeated(&head.headers) {
             return Err(Unreadable::new(code::INVALID_REQUEST, format!("it has more than one {name} header")).into());
         }
-        match self.0.identities.identify(head, config.credentials(), self.trail()).await {
+        match self.0.identities.identify(head, config.credentials()).await {
             Ok(caller) => {
                 head.extensions.insert(caller.clone());
                 // The reply must come as text that the guard can read.

@@ -45,7 +45,7 @@ impl Listings {
 impl Exchange {
     pub(super) fn has_fresh_definition(&self, tool: &str) -> bool {
         let recheck = clock::seconds(self.config.settings().tool_integrity.recheck_seconds);
-        self.server.catalogue.is_fresh(tool, self.trail().clock.now() - recheck)
+        self.server.catalogue.is_fresh(tool, self.store().clock.now() - recheck)
     }
 
     /// Lists the tools as this call's client would, and says whether `tool` is among them.
@@ -66,7 +66,7 @@ impl Exchange {
         if self.has_fresh_definition(tool) {
             return Ok(true);
         }
-        let (now, epoch, catalogue) = (self.trail().clock.now(), self.server.catalogue.epoch(), &self.server.catalogue);
+        let (now, epoch, catalogue) = (self.store().clock.now(), self.server.catalogue.epoch(), &self.server.catalogue);
         if now < last.0 + BETWEEN_LISTS && epoch == last.1 && !catalogue.is_fresh(tool, last.0 - 1) {
             return Ok(false);
         }

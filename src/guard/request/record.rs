@@ -33,7 +33,7 @@ impl Attempt<'_> {
         if matches!(refusal.cause, Cause::Database(_)) || call.running.get().is_some() {
             return refusal;
         }
-        let (allowance, now) = (config.settings().limits.max_refusals_per_minute, guard.trail().clock.now());
+        let (allowance, now) = (config.settings().limits.max_refusals_per_minute, guard.store().clock.now());
         if !self.opened_a_ticket && !guard.0.limiter.allows_refusal(caller.id(), allowance, now) {
             guard.count_refusal(caller, refusal.code);
             tokio::time::sleep(FLOOD_DELAY).await;

@@ -11,7 +11,6 @@ use serde_json::json;
 pub(crate) use self::overview::{Bar, Overview, Range};
 pub(crate) use self::policy::AgentView;
 pub(crate) use self::timeline::{Period, Search, Timeline};
-use crate::approvals::Approvals;
 use crate::audit::{About, NewEvent};
 use crate::clock::{self, SECOND};
 use crate::error::Result;
@@ -39,12 +38,12 @@ pub(crate) struct Review {
 impl Guard {
     pub(crate) async fn attention(&self) -> Result<Attention> {
         let tools = self.tools().await?.iter().filter(|tool| tool.awaits_review()).count() as u64;
-        Ok(Attention { approvals: Approvals(self.trail()).count_pending().await?, tools })
+        Ok(Attention { approvals: self.approvals().count_pending().await?, tools })
     }
 
     pub(crate) async fn review(&self) -> Result<Review> {
         let (config, mut tools) = (self.config(), Vec::new());
-        let pins = crate::integrity::Review { trail: self.trail(), config: &config };
+        let pins = crate::integrity::Review { store: self.store(), trail: self.trail(), config: &config };
         for waiting in pins.list().await?.into_iter().filter(PinnedTool::awaits_review) {
             tools.push(pins.diff(&waiting.server, &waiting.tool).await?);
         }
@@ -53,23 +52,22 @@ impl Guard {
 
     /// It changes with anything that any process records, and every ten seconds for what lapses.
     pub(crate) async fn state_version(&self) -> Result<String> {
-        let trail = self.trail();
         // A slower writer's record may land just behind the newest.
         let newest = Entity::find().select_only().column(Column::Id).order_by_desc(Column::Id).limit(32);
-        let mut parts: Vec<i64> = newest.into_tuple().all(trail.store.read()).await?;
+        let mut parts: Vec<i64> = newest.into_tuple().all(&self.store().read()).await?;
         // A ticket is opened before its call is recorded, and with the trail off there is no record.
-        parts.extend([trail.store.revisions.of(Topic::Approvals), trail.clock.now() / (10 * SECOND)]);
+        parts.extend([self.store().revisions.of(Topic::Approvals), self.store().clock.now() / (10 * SECOND)]);
         let bytes: Vec<_> = parts.into_iter().flat_map(i64::to_be_bytes).collect();
         Ok(hex::encode(&key::digest(&[&bytes, self.config().digest().as_bytes()])[..8]))
     }
 
     pub(crate) fn now(&self) -> jiff::Timestamp {
-        clock::timestamp(self.trail().clock.now())
+        clock::timestamp(self.store().clock.now())
     }
 
     /// A seal that every replica makes alike.
     pub(crate) fn seal_for_console(&self, purpose: &str, text: &str) -> Digest {
-        self.trail().key.seal(&[b"console", purpose.as_bytes(), text.as_bytes()])
+        self.store().key.seal(&[b"console", purpose.as_bytes(), text.as_bytes()])
     }
 
     pub(crate) async fn record_sign_in(&self, by: &str) -> Result<()> {

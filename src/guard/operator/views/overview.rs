@@ -61,7 +61,7 @@ impl Guard {
             Range::Day => (HOUR, HOUR, 24),
             Range::Week => (HOUR, 4 * HOUR, 42),
         };
-        let now = self.trail().clock.now();
+        let now = self.store().clock.now();
         let end = now - now % width + width;
         let start = end - count * width;
         self.trail().flush().await?;

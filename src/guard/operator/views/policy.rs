@@ -29,8 +29,7 @@ impl Guard {
         let (config, mut tools) = (self.config(), Vec::new());
         for PinnedTool { server, tool, .. } in self.tools().await?.into_iter().filter(|pin| pin.tool != INSTRUCTIONS) {
             let server = self.server(&server);
-            let pin =
-                server.catalogue.pins(self.trail()).await?.get(&tool).map(|pin| (pin.trust(), pin.latest.read_only));
+            let pin = server.catalogue.pins().await?.get(&tool).map(|pin| (pin.trust(), pin.latest.read_only));
             tools.extend(pin.map(|pin| (server, tool, pin)));
         }
         let view = |(agent, settings): (&String, &AgentSettings)| {
