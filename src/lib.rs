@@ -64,6 +64,7 @@ mod policy;
 #[cfg(feature = "cli")]
 mod proxy;
 mod redact;
+mod reservation;
 mod secrets;
 mod settings;
 mod store;

@@ -99,6 +99,13 @@ impl Owners {
         timely(async { Ok(update.exec(&self.store.synced()).await?.rows_affected == 1) }).await
     }
 
+    /// Gives back a use whose call did not run. Trying that twice gives only one.
+    pub(crate) async fn give_back(self: Arc<Self>, owned: Owned) -> Result<()> {
+        let update = Entity::update_many().col_expr(Column::Uses, Expr::value(1));
+        update.filter(owned.row()).filter(Column::Uses.eq(0)).exec(&self.store.synced()).await?;
+        Ok(())
+    }
+
     pub(crate) async fn end(&self, owned: Owned) -> Result<()> {
         timely(async { Ok(Entity::delete_many().filter(owned.row()).exec(&self.store.fast()).await?) }).await?;
         self.cache.remove(&owned.digest);

@@ -1,13 +1,18 @@
 //! The [`Guard`] handle. `pipeline` is the path of a call, and `operator` is everything else that it does.
 
+mod admission;
+mod claim;
 mod exchange;
+mod gate;
 mod hooks;
+mod listing;
 mod open;
 pub(crate) mod operator;
 mod pipeline;
 mod refusal;
 mod reply;
 mod request;
+mod running;
 mod upkeep;
 
 use std::collections::HashMap;
@@ -18,12 +23,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 
-use self::exchange::OpenCalls;
+use self::claim::OpenCalls;
+pub(crate) use self::gate::Inner;
 use self::hooks::BeforeHook;
 pub use self::hooks::{Call, Hook};
+use self::listing::Listings;
 pub use self::open::GuardBuilder;
-pub(crate) use self::pipeline::{Inner, refuse_unopened};
-use self::request::Listings;
+pub(crate) use self::pipeline::refuse_unopened;
 use self::upkeep::Upkeep;
 use crate::approvals::Approvals;
 use crate::audit::Trail;
@@ -34,6 +40,7 @@ use crate::integrity::Catalogue;
 use crate::limits::{Limiter, OpenRequests, Uploads};
 use crate::notify::{Notice, Notifier};
 use crate::ownership::Owners;
+use crate::reservation::Reservations;
 use crate::store::Store;
 use crate::telemetry::Meters;
 
@@ -63,7 +70,8 @@ struct Core {
     config: ArcSwap<Config>,
     store: Arc<Store>,
     trail: Arc<Trail>,
-    approvals: Approvals,
+    approvals: Arc<Approvals>,
+    reservations: Reservations,
     identities: Identities,
     hooks: Vec<BeforeHook>,
     limiter: Limiter,
@@ -71,7 +79,7 @@ struct Core {
     uploads: Uploads,
     open_calls: OpenCalls,
     contexts: Contexts,
-    owners: Owners,
+    owners: Arc<Owners>,
     servers: Mutex<HashMap<String, Arc<Server>>>,
     upkeep: Upkeep,
     notifier: Notifier,

@@ -19,6 +19,7 @@ use crate::error::Result;
 use crate::identity::{Caller, Identities, Resolver};
 use crate::limits::Limiter;
 use crate::ownership::Owners;
+use crate::reservation::Reservations;
 use crate::store::{self, Connections, Store};
 use crate::telemetry::Meters;
 
@@ -120,13 +121,14 @@ impl GuardBuilder {
             limiter: Limiter::start(store.clone()),
             config: ArcSwap::from_pointee(self.config),
             identities: Identities::new(self.resolver, store.clone(), trail.clone()),
-            approvals: Approvals::new(store.clone(), trail.clone()),
+            approvals: Approvals::new(store.clone(), trail.clone()).into(),
+            reservations: Reservations::new(),
             hooks: self.hooks,
             open_requests: Default::default(),
             uploads: Default::default(),
             open_calls: Default::default(),
             contexts: Contexts::new(store.clone(), trail.clone()),
-            owners: Owners::new(store.clone()),
+            owners: Owners::new(store.clone()).into(),
             servers: Default::default(),
             upkeep: Default::default(),
             notifier: Default::default(),

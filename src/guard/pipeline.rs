@@ -8,23 +8,20 @@
 use std::sync::Arc;
 
 use axum::body::{Body, HttpBody};
-use futures_util::future::BoxFuture;
 use http::{Request, Response};
-use tracing::Instrument;
 
+use super::admission::admit;
+use super::claim::Claim;
 use super::exchange::Exchange;
+use super::gate::{Gate, Inner};
 use super::refusal::{Addressee, Refusal, Stop};
-use super::request::{Route, read_body, read_message, read_text, route};
+use super::reply::Inspector;
+use super::request::{Route, read_body, read_json, read_message, route};
 use super::{Guard, Server};
 use crate::config::Config;
 use crate::error::Error;
 use crate::limits::Room;
 use crate::mcp::request::Message;
-
-/// The service behind the guard.
-pub(crate) trait Inner: Send {
-    fn call(&mut self, request: Request<Body>) -> BoxFuture<'_, Response<Body>>;
-}
 
 impl Guard {
     pub(crate) async fn handle(
@@ -33,12 +30,12 @@ impl Guard {
         request: Request<Body>,
         inner: &mut dyn Inner,
     ) -> Response<Body> {
-        let config = self.config();
+        let (config, gate) = (self.config(), Gate::new(inner));
         match route(request, &config, &server) {
             Route::Governed(request) => {
-                self.govern(config, server, request, inner).await.unwrap_or_else(Stop::into_response)
+                self.govern(config, server, request, gate).await.unwrap_or_else(Stop::into_response)
             }
-            Route::Unguarded(request) => inner.call(request).await,
+            Route::Unguarded(request) => gate.pass(request).await,
             Route::Answered(response) => response,
         }
     }
@@ -48,28 +45,26 @@ impl Guard {
         config: Config,
         server: Arc<Server>,
         request: Request<Body>,
-        inner: &mut dyn Inner,
+        mut gate: Gate<'_>,
     ) -> Result<Response<Body>, Stop> {
         let (mut head, body) = request.into_parts();
         let caller = self.identify(&mut head, &config, &server).await?;
 
         let room = self.0.uploads.room(caller.id(), body.size_hint(), config.settings().limits.max_request_bytes);
         let (body, _room) = read_body(&head, body, room, &config).await?;
-        let text = read_text(&head, &body, &config)?;
-        let message = read_message(&head, text.as_ref())?;
+        let json = read_json(&head, &body, &config)?;
+        let message = read_message(&head, json.as_ref())?;
 
-        // Sessions and tasks must be the caller's own.
         let mut exchange = Exchange::new(self, config, server, caller, &mut head, message.as_ref());
-        exchange.claim(message.as_ref(), &body).await?;
+        let claim = Claim::new(&exchange, message.as_ref()).await.map_err(|refusal| exchange.stop(&refusal))?;
+        let cleared = admit(&mut exchange, &claim, (head, &body, message.as_ref()), &mut gate).await?;
 
-        // Only this gives the request that the inner service gets: decided, counted, approved and recorded.
-        let cleared = exchange.admit(head, body.clone(), message.as_ref(), inner).await?;
+        let inspector = Inspector::new(exchange, claim, &body, message.as_ref());
         // The parsed form can be many times the body's size, and the tool may take long.
         drop(message);
-        drop(text);
-        let response = inner.call(cleared).instrument(exchange.span.clone()).await;
-
-        Ok(exchange.inspect(response).await)
+        drop(json);
+        let response = gate.forward(cleared, &inspector.claim, &inspector.exchange).await?;
+        Ok(inspector.inspect(response).await)
     }
 }
 
@@ -77,8 +72,8 @@ impl Guard {
 pub(crate) async fn refuse_unopened(request: Request<Body>, error: Error, config: &Config) -> Response<Body> {
     let (head, body) = request.into_parts();
     let (body, _) = read_body(&head, body, async { Room::default() }, config).await.unwrap_or_default();
-    let text = read_text(&head, &body, config).unwrap_or_default();
-    let message = read_message(&head, text.as_ref()).unwrap_or_default();
+    let json = read_json(&head, &body, config).unwrap_or_default();
+    let message = read_message(&head, json.as_ref()).unwrap_or_default();
     let to = Addressee {
         id: message.as_ref().and_then(Message::raw_id),
         takes_tool_error: message.as_ref().is_some_and(Message::is_plain_call),

@@ -5,7 +5,7 @@ use http::{Response, StatusCode};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::audit::{RecordId, Status};
+use crate::audit::{Outcome, RecordId, Status};
 use crate::clock::{Micros, SECOND};
 use crate::error::Error;
 use crate::mcp::request::Unreadable;
@@ -35,6 +35,15 @@ pub(super) struct Refusal {
     pub(super) retry_after_seconds: Option<u64>,
     #[serde(skip)]
     pub(super) cause: Cause,
+    /// The earlier leg of a multi round-trip call.
+    #[serde(skip)]
+    pub(super) continues: Option<RecordId>,
+    /// The ticket is new, so even a flood of refusals must not keep this one out of the trail.
+    #[serde(skip)]
+    pub(super) opened_ticket: bool,
+    /// The call had been let through, and has its outcome in the trail and the metrics.
+    #[serde(skip)]
+    pub(super) is_counted: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -57,8 +66,20 @@ pub(super) struct Addressee<'a> {
 
 impl Refusal {
     pub(super) fn new(code: Code, text: impl Into<String>) -> Box<Self> {
-        let (call, rule, ticket, limit, retry_after_seconds) = Default::default();
-        Box::new(Self { code, text: text.into(), call, rule, ticket, limit, retry_after_seconds, cause: Cause::Policy })
+        let (call, rule, ticket, limit, retry_after_seconds, continues, opened_ticket, is_counted) = Default::default();
+        Box::new(Self {
+            code,
+            text: text.into(),
+            call,
+            rule,
+            ticket,
+            limit,
+            retry_after_seconds,
+            cause: Cause::Policy,
+            continues,
+            opened_ticket,
+            is_counted,
+        })
     }
 
     pub(super) fn of(decision: &Decision) -> Box<Self> {
@@ -88,6 +109,24 @@ impl Refusal {
     pub(super) fn with_ticket(mut self: Box<Self>, ticket: &str) -> Box<Self> {
         self.ticket = Some(ticket.into());
         self
+    }
+
+    pub(super) fn continuing(mut self: Box<Self>, earlier_leg: Option<RecordId>) -> Box<Self> {
+        self.continues = earlier_leg;
+        self
+    }
+
+    /// For a call that had been let through, and has this record.
+    pub(super) fn of_call(mut self: Box<Self>, record: Option<RecordId>) -> Box<Self> {
+        (self.call, self.is_counted) = (record, true);
+        self
+    }
+
+    /// This as the end of a call that had been let through.
+    pub(super) fn outcome(&self) -> Outcome {
+        let mut outcome = Outcome::new(Status::Errored);
+        (outcome.code, outcome.reason) = (Some(self.code), Some(self.text.clone()));
+        outcome
     }
 
     pub(super) fn status(&self) -> Status {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use serde_json::json;
@@ -20,6 +21,7 @@ use crate::error::{Error, Result};
 use crate::identity::Caller;
 use crate::policy::Code;
 use crate::settings::Retention;
+use crate::store::timely;
 use crate::telemetry;
 
 /// The most callers whose floods of refusals are counted apart.
@@ -45,6 +47,7 @@ impl Guard {
 
     /// Writes all that is waiting to be written, through to the disk.
     pub async fn flush(&self) -> Result<()> {
+        timely(self.0.reservations.settled().map(Ok)).await?;
         self.trail().flush().await?;
         self.record_counts().await?;
         self.0.identities.tokens.save_uses().await?;

@@ -5,12 +5,11 @@ use std::task::{Context, Poll};
 use axum::body::{Body, HttpBody};
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use http::{Request, Response, StatusCode};
+use http::{Request, Response};
 use tower::{BoxError, Service, ServiceExt};
 
 use super::McpGuardLayer;
 use crate::guard::Inner;
-use crate::mcp::{code, error_response};
 
 /// An MCP service behind a guard. See [`McpGuardLayer`].
 ///
@@ -40,22 +39,22 @@ where
         let (layer, request) = (self.layer.clone(), request.map(Body::new));
         let mut inner = Adapter { service: self.inner.clone(), error: None };
         Box::pin(async move {
-            let response = match layer.is_idle() {
-                true => inner.call(request).await,
-                false => match layer.opened().await {
-                    Ok((guard, server)) => guard.clone().handle(server.clone(), request, &mut inner).await,
-                    Err(error) => {
-                        tracing::error!("the guard can't open, so requests are refused: {error}");
-                        Box::pin(crate::guard::refuse_unopened(request, error, &layer.0.config)).await
-                    }
-                },
+            if layer.is_idle() {
+                return Ok(inner.service.oneshot(request).await?.map(Body::new));
+            }
+            let response = match layer.opened().await {
+                Ok((guard, server)) => guard.clone().handle(server.clone(), request, &mut inner).await,
+                Err(error) => {
+                    tracing::error!("the guard can't open, so requests are refused: {error}");
+                    Box::pin(crate::guard::refuse_unopened(request, error, &layer.0.config)).await
+                }
             };
             inner.error.map_or(Ok(response), Err)
         })
     }
 }
 
-/// Shows the pipeline an inner error as a failed reply, and keeps the error for the outer layers.
+/// Tells the pipeline only that the inner service failed, and keeps its error for the outer layers.
 struct Adapter<S, E> {
     service: S,
     error: Option<E>,
@@ -66,13 +65,14 @@ where
     S: Service<Request<Body>, Response = Response<ResponseBody>, Future: Send, Error: Send> + Send,
     ResponseBody: HttpBody<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
 {
-    fn call(&mut self, request: Request<Body>) -> BoxFuture<'_, Response<Body>> {
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<bool> {
+        self.service.poll_ready(cx).map(|ready| ready.map_err(|error| self.error = Some(error)).is_ok())
+    }
+
+    fn call(&mut self, request: Request<Body>) -> BoxFuture<'_, Option<Response<Body>>> {
         Box::pin(async {
-            let called = async { self.service.ready().await?.call(request).await }.await;
-            called.map(|response| response.map(Body::new)).unwrap_or_else(|error| {
-                self.error = Some(error);
-                error_response(StatusCode::INTERNAL_SERVER_ERROR, None, code::INTERNAL_ERROR, "The server failed.")
-            })
+            let response = self.service.call(request).await;
+            response.map(|response| response.map(Body::new)).map_err(|error| self.error = Some(error)).ok()
         })
     }
 }

@@ -20,6 +20,7 @@ use crate::error::Result;
 use crate::identity::CallerId;
 use crate::key;
 use crate::policy::pattern::Name;
+use crate::reservation::Reservation;
 use crate::settings::{Per, RateLimit};
 use crate::store::Store;
 
@@ -28,7 +29,7 @@ type WindowId = [u8; 16];
 /// Every caller's counts.
 pub(crate) struct Limiter {
     store: Arc<Store>,
-    local: Mutex<HashMap<WindowId, Window>>,
+    local: Arc<Mutex<HashMap<WindowId, Window>>>,
     shared: SharedWindows,
     /// Replicas share all their counts. Processes on one SQLite file share those of hours and days.
     shares_all: bool,
@@ -52,22 +53,22 @@ impl Charge {
 impl Limiter {
     pub(crate) fn start(store: Arc<Store>) -> Self {
         let shared = SharedWindows::start(Arc::clone(&store));
-        Self { local: Mutex::default(), shared, shares_all: !store.is_sqlite(), store }
+        Self { local: Arc::default(), shared, shares_all: !store.is_sqlite(), store }
     }
 
     /// Counts the call, or says how long until it would fit.
-    pub(crate) async fn take(&self, charge: Charge) -> Result<Result<Charge, Micros>> {
-        let answer = if self.is_shared(charge) { self.shared.take(charge).await? } else { self.take_locally(charge) };
-        Ok(answer.map(|time| Charge { time, ..charge }))
-    }
-
-    /// Only a call that runs spends quota.
-    pub(crate) fn give_back(&self, charge: Charge) {
+    pub(crate) async fn take(&self, charge: Charge) -> Result<Result<Reservation, Micros>> {
         if self.is_shared(charge) {
-            self.shared.give_back(charge);
-        } else if let Some(window) = self.local.lock().get_mut(&charge.window) {
-            window.give_back(charge.limit, charge.time);
+            return self.shared.take(charge).await;
         }
+        let local = Arc::clone(&self.local);
+        Ok(self.take_locally(charge).map(|time| {
+            Reservation::new(move || {
+                if let Some(window) = local.lock().get_mut(&charge.window) {
+                    window.give_back(charge.limit, time);
+                }
+            })
+        }))
     }
 
     /// Counts a refusal, and says whether the caller is still within its allowance of them.

@@ -11,6 +11,7 @@ use super::Charge;
 use super::window::Window;
 use crate::clock::Micros;
 use crate::error::{Error, Result};
+use crate::reservation::Reservation;
 use crate::store::entities::windows::{Column, Entity, Model};
 use crate::store::{self, Store, timely};
 
@@ -21,7 +22,7 @@ const ROWS_PER_SWEEP: u64 = 500;
 type Answer = Result<Micros, Micros>;
 
 enum Job {
-    Take(Charge, oneshot::Sender<Result<Answer>>),
+    Take(Charge, oneshot::Sender<Result<Result<Reservation, Micros>>>),
     GiveBack(Charge),
 }
 
@@ -41,26 +42,23 @@ impl SharedWindows {
                 for (index, job) in jobs.drain(..).enumerate() {
                     let Job::Take(charge, caller) = job else { continue };
                     let answer = answers.as_ref().map(|answers| answers[index]).map_err(Clone::clone);
-                    // A caller that has left will not run its call.
-                    if let Err(Ok(Ok(time))) = caller.send(answer)
-                        && let Some(queue) = own_queue.upgrade()
-                    {
-                        let _ = queue.try_send(Job::GiveBack(Charge { time, ..charge }));
-                    }
+                    let reserve = |time| {
+                        let queue = own_queue.clone();
+                        Reservation::new(move || {
+                            queue.upgrade().map(|queue| queue.try_send(Job::GiveBack(Charge { time, ..charge })));
+                        })
+                    };
+                    let _ = caller.send(answer.map(|answer| answer.map(reserve)));
                 }
             }
         });
         Self(queue)
     }
 
-    pub(super) async fn take(&self, charge: Charge) -> Result<Answer> {
+    pub(super) async fn take(&self, charge: Charge) -> Result<Result<Reservation, Micros>> {
         let (answer, answered) = oneshot::channel();
         let _ = self.0.try_send(Job::Take(charge, answer));
         answered.await.map_err(|_| Error::Database("too many calls are waiting to be counted".into()))?
-    }
-
-    pub(super) fn give_back(&self, charge: Charge) {
-        let _ = self.0.try_send(Job::GiveBack(charge));
     }
 }
 

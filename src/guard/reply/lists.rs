@@ -19,18 +19,31 @@ pub(in crate::guard) struct Listed<'a> {
     read_only: Option<bool>,
 }
 
-impl Exchange {
-    pub(super) async fn filter_lists(&self, result: Json<'_>, edits: &mut Edits) -> Result<()> {
-        let is_handshake = matches!(self.purpose, Purpose::Initialize | Purpose::Discover);
+/// The lists in one request's reply.
+pub(in crate::guard) struct Lists<'a> {
+    pub(in crate::guard) exchange: &'a Exchange,
+    /// The catalogue's epoch when the request was sent.
+    pub(in crate::guard) epoch: u64,
+}
+
+impl Lists<'_> {
+    /// `asked` is the kind of call that the request was, if it was one.
+    pub(super) async fn check(&self, result: Json<'_>, asked: Option<TargetKind>, edits: &mut Edits) -> Result<()> {
+        let is_handshake = matches!(self.exchange.purpose, Purpose::Initialize | Purpose::Discover);
         let has_list =
             |(key, value): (Json<'_>, Json<'_>)| value.kind() == Kind::Array && key.raw_str() != Some("content");
         // To a method that the guard does not know, `tools` may mean anything.
-        let is_foreign = self.call.running.get().is_some_and(|running| running.kind == TargetKind::Method);
+        let is_foreign = asked == Some(TargetKind::Method);
         if is_handshake || (!is_foreign && result.entries().any(has_list)) {
             Box::pin(self.filter(result, is_handshake, edits)).await?;
         }
+        if let Some(tasks) = result.get("tasks").filter(|tasks| asked.is_none() && tasks.kind() == Kind::Array) {
+            Box::pin(self.keep_own_tasks(tasks, edits)).await?;
+        }
         // A shared cache must not give one caller what another was shown.
-        let is_gated = self.config.policy().has_agents() || self.caller.abilities().is_some() || !edits.is_empty();
+        let is_gated = self.exchange.config.policy().has_agents()
+            || self.exchange.caller.abilities().is_some()
+            || !edits.is_empty();
         if let Some(scope) = result.get("cacheScope").filter(|scope| is_gated && scope.raw_str() != Some("private")) {
             edits.replace(scope.span(), r#""private""#);
         }
@@ -38,17 +51,17 @@ impl Exchange {
     }
 
     async fn filter(&self, result: Json<'_>, is_handshake: bool, edits: &mut Edits) -> Result<()> {
-        let (policy, mut facts) = (self.config.policy(), self.caller_facts());
-        let shows_all = self.config.settings().mode == Mode::Shadow;
+        let (policy, mut facts) = (self.exchange.config.policy(), self.exchange.caller_facts());
+        let shows_all = self.exchange.config.settings().mode == Mode::Shadow;
         if is_handshake && !self.trusts_instructions(result).await? && !shows_all {
             edits.retain_members(result, |key| key != "instructions");
         }
         if let Some(tools) = result.get("tools").filter(|tools| tools.kind() == Kind::Array) {
-            let mut listed = self.observe_tools(result, self.epoch).await?.into_iter();
+            let mut listed = self.observe_tools(result).await?.into_iter();
             edits.retain_items(tools, |_| {
                 let Some(tool) = listed.next().flatten().filter(|_| !shows_all) else { return shows_all };
                 (facts.trust, facts.read_only) = (tool.trust, tool.read_only);
-                policy.could_allow(&self.question(TargetKind::Tool, &tool.name), &facts)
+                policy.could_allow(&self.exchange.question(TargetKind::Tool, &tool.name), &facts)
             });
         }
         for (list, key, kind) in [
@@ -59,7 +72,7 @@ impl Exchange {
             let Some(items) = result.get(list).filter(|_| !shows_all) else { continue };
             edits.retain_items(items, |item| {
                 let name = item.get_str(key).unwrap_or_default();
-                let question = self.question(kind, &name);
+                let question = self.exchange.question(kind, &name);
                 if key == "uriTemplate" {
                     policy.could_allow_template(&question, &facts)
                 } else {
@@ -67,20 +80,13 @@ impl Exchange {
                 }
             });
         }
-        match result.get("tasks").filter(|_| self.call.running.get().is_none()) {
-            Some(tasks) => self.keep_own_tasks(tasks, edits).await,
-            None => Ok(()),
-        }
+        Ok(())
     }
 
     /// One entry for each item of `tools`: `None` where it has no name that could be called and pinned.
-    pub(in crate::guard) async fn observe_tools<'a>(
-        &self,
-        result: Json<'a>,
-        epoch: u64,
-    ) -> Result<Vec<Option<Listed<'a>>>> {
+    pub(in crate::guard) async fn observe_tools<'a>(&self, result: Json<'a>) -> Result<Vec<Option<Listed<'a>>>> {
         let is_usable = |name: &Cow<'_, str>| {
-            is_tool_name(name) && name != INSTRUCTIONS && self.config.redactor().text(name) == *name
+            is_tool_name(name) && name != INSTRUCTIONS && self.exchange.config.redactor().text(name) == *name
         };
         let items: Vec<_> = result
             .get("tools")
@@ -89,12 +95,14 @@ impl Exchange {
             .map(|tool| (tool.get_str("name").filter(is_usable), tool))
             .collect();
         let definitions: Vec<_> = items.iter().filter_map(|(name, tool)| Some((name.as_deref()?, *tool))).collect();
-        let capabilities = match self.capabilities {
+        let capabilities = match self.exchange.capabilities {
             Some(declared) => declared,
-            None => self.origin_of(self.own_session()).await?.map_or(0, |session| session.capabilities),
+            None => {
+                self.exchange.origin_of(self.exchange.own_session()).await?.map_or(0, |session| session.capabilities)
+            }
         };
         let is_last = result.get_str("nextCursor").is_none();
-        let mut pins = self.observe(&definitions, Baseline::Tools(capabilities), is_last, epoch).await?.into_iter();
+        let mut pins = self.observe(&definitions, Baseline::Tools(capabilities), is_last).await?.into_iter();
         let listed = items.into_iter().map(|(name, _)| {
             let (name, (trust, read_only)) = (name?, pins.next()?);
             Some(Listed { name, trust, read_only })
@@ -104,14 +112,14 @@ impl Exchange {
 
     async fn trusts_instructions(&self, result: Json<'_>) -> Result<bool> {
         // A new session may be a new process, with other tools.
-        if self.purpose == Purpose::Initialize {
-            self.server.catalogue.doubt();
+        if self.exchange.purpose == Purpose::Initialize {
+            self.exchange.server.catalogue.doubt();
         }
         let given = result.get("instructions").filter(|given| !matches!(given.raw(), "null" | r#""""#));
         let text = given.map(|given| format!(r#"{{"instructions":{}}}"#, given.raw()));
         let document = text.as_deref().and_then(|text| Document::parse(text, Strictness::STORED).ok());
         let definitions = Vec::from_iter(document.as_ref().map(|document| (INSTRUCTIONS, document.root())));
-        let pins = self.observe(&definitions, Baseline::Instructions, true, self.epoch).await?;
+        let pins = self.observe(&definitions, Baseline::Instructions, true).await?;
         Ok(!pins.iter().any(|&(trust, _)| self.quarantines(trust)))
     }
 
@@ -121,28 +129,34 @@ impl Exchange {
         definitions: &[(&str, Json<'_>)],
         baseline: Baseline,
         is_last: bool,
-        epoch: u64,
     ) -> Result<Vec<(Trust, Option<bool>)>> {
-        let recorded = self.config.policy().integrity_mode(self.server.is_upstream) != IntegrityMode::Disabled;
-        let page = Page { definitions, baseline, is_last, era: self.era, epoch, recorded };
-        let observed = self.server.catalogue.observe(&page, self.config.redactor()).await?;
+        let recorded =
+            self.exchange.config.policy().integrity_mode(self.exchange.server.is_upstream) != IntegrityMode::Disabled;
+        let page = Page { definitions, baseline, is_last, era: self.exchange.era, epoch: self.epoch, recorded };
+        let observed = self.exchange.server.catalogue.observe(&page, self.exchange.config.redactor()).await?;
         let quarantined = observed.changed.iter().filter(|&&position| self.quarantines(observed.versions[position].1));
         let tools: Vec<_> = quarantined.map(|&position| definitions[position].0.to_owned()).collect();
         if !tools.is_empty() {
-            self.guard.announce(Notice::Quarantined { server: self.server.name.clone(), tools });
+            self.exchange.guard.announce(Notice::Quarantined { server: self.exchange.server.name.clone(), tools });
         }
         Ok(observed.versions.iter().map(|(version, trust)| (*trust, version.read_only)).collect())
     }
 
     fn quarantines(&self, trust: Trust) -> bool {
-        self.config.policy().is_quarantined(&Facts { upstream: self.server.is_upstream, trust, ..Facts::default() })
+        self.exchange.config.policy().is_quarantined(&Facts {
+            upstream: self.exchange.server.is_upstream,
+            trust,
+            ..Facts::default()
+        })
     }
 
     async fn keep_own_tasks(&self, tasks: Json<'_>, edits: &mut Edits) -> Result<()> {
         let ids: Vec<_> = tasks.items().map(|task| task.get_str("taskId").unwrap_or_default()).collect();
         let mut is_own = Vec::new();
         for id in ids {
-            is_own.push(self.origin_of(self.owned(ownership::Kind::Task, id.as_bytes())).await?.is_some());
+            is_own.push(
+                self.exchange.origin_of(self.exchange.owned(ownership::Kind::Task, id.as_bytes())).await?.is_some(),
+            );
         }
         let mut is_own = is_own.into_iter();
         edits.retain_items(tasks, |_| is_own.next() == Some(true));

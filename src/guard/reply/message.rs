@@ -1,9 +1,10 @@
 //! One message from a server. Every message gets every check, whatever request it claims to answer.
 
-use super::Fault;
+use super::source::Source;
+use super::{Fault, Inspector, Lists, settle};
 use crate::error::Result;
-use crate::guard::exchange::{Exchange, Running};
 use crate::guard::refusal::{Addressee, Refusal};
+use crate::guard::running::Running;
 use crate::mcp::json::{Edits, Json};
 use crate::mcp::method;
 use crate::mcp::reply::{self, Reply};
@@ -25,14 +26,14 @@ pub(super) struct Findings {
     pub(super) scan: Scan,
 }
 
-impl Exchange {
+impl Inspector {
     pub(super) async fn inspect_message(&mut self, bytes: &[u8]) -> Result<Inspected, Fault> {
-        let document = reply::parse(bytes, self.config.settings().limits.max_depth)?;
+        let document = reply::parse(bytes, self.exchange.config.settings().limits.max_depth)?;
         let (reply, mut edits) = (Reply::new(document.root()), Edits::default());
-        let (method, source) = (reply.root.get_str("method"), self.source_of(reply).await?);
+        let (method, source) = (reply.root.get_str("method"), Source::of(reply, &self.exchange, &self.claim).await?);
         let running = source.running();
         match method.as_deref() {
-            Some(method::TOOLS_CHANGED) => self.server.catalogue.doubt(),
+            Some(method::TOOLS_CHANGED) => self.exchange.server.catalogue.doubt(),
             Some(method) if method.starts_with("notifications/tasks") && running.is_none() => {
                 return Ok(Inspected::Dropped);
             }
@@ -40,16 +41,19 @@ impl Exchange {
         }
 
         if let Some(result) = reply.result {
-            self.filter_lists(result, &mut edits).await?;
+            let lists = Lists { exchange: &self.exchange, epoch: self.epoch };
+            lists.check(result, self.claim.running().map(|running| running.kind), &mut edits).await?;
         }
         let findings = self.mask(reply, running, &mut edits).await?;
         let blocked = running.and_then(|running| self.block(reply, running, findings));
-        self.renew_labels(running).await?;
-        self.settle(reply, &source, findings, blocked.as_deref()).await?;
+        if let Some(running) = running {
+            running.renew_labels(&self.exchange).await?;
+        }
+        settle::settle(self, reply, &source, findings, blocked.as_deref()).await?;
 
         if reply.is_answer() {
-            self.unfile();
-            self.has_ended = true;
+            self.claim.free_id();
+            self.claim.end();
         }
         Ok(match (blocked, running) {
             (Some(refusal), Some(&Running { takes_tool_error, .. })) => Inspected::Rewritten(
@@ -61,19 +65,21 @@ impl Exchange {
     }
 
     async fn mask(&self, reply: Reply<'_>, running: Option<&Running>, edits: &mut Edits) -> Result<Findings> {
-        if self.config.settings().output_security.mode == OutputMode::Off {
+        if self.exchange.config.settings().output_security.mode == OutputMode::Off {
             return Ok(Findings { secrets: 0, scan: Scan::Needed });
         }
         let tool = running.filter(|running| running.kind == TargetKind::Tool).map(|running| &*running.name);
-        let exempt = tool.and_then(|name| self.config.redactor().exemptions(Name { server: &self.server.name, name }));
+        let exempt = tool.and_then(|name| {
+            self.exchange.config.redactor().exemptions(Name { server: &self.exchange.server.name, name })
+        });
         let structured = reply.tool_result().filter(|result| result.get("structuredContent").is_some());
         let pins = match structured {
-            Some(_) => Some(self.server.catalogue.pins().await?),
+            Some(_) => Some(self.exchange.server.catalogue.pins().await?),
             None => None,
         };
         let constrained =
             pins.as_ref().zip(tool).and_then(|(pins, tool)| pins.get(tool)).map(|pin| &*pin.latest.constrained);
-        let masked = self.config.redactor().mask(reply.root, exempt, constrained.unwrap_or_default(), edits);
+        let masked = self.exchange.config.redactor().mask(reply.root, exempt, constrained.unwrap_or_default(), edits);
         if let Some(result) = structured.filter(|_| masked.breaks_schema) {
             turn_into_error(result, edits);
         }
@@ -83,7 +89,7 @@ impl Exchange {
 
     /// In `block` mode, what takes the place of an answer that holds a secret. Other messages are masked.
     fn block(&self, reply: Reply<'_>, running: &Running, findings: Findings) -> Option<Box<Refusal>> {
-        let blocks = self.config.settings().output_security.mode == OutputMode::Block;
+        let blocks = self.exchange.config.settings().output_security.mode == OutputMode::Block;
         (blocks && findings.secrets > 0 && reply.is_answer()).then(|| {
             let mut refusal =
                 Refusal::new(Code::OutputBlocked, "The call ran, but its result holds a secret and was withheld.");

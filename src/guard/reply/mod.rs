@@ -3,6 +3,7 @@
 mod lists;
 mod message;
 mod settle;
+mod source;
 mod stream;
 
 use std::borrow::Cow;
@@ -13,14 +14,16 @@ use http::header::{CONTENT_LENGTH, CONTENT_TYPE, DATE, TRANSFER_ENCODING};
 use http::response::Parts;
 use http::{HeaderMap, HeaderValue, Response, StatusCode};
 
+pub(super) use self::lists::Lists;
 use self::message::Inspected;
+use super::claim::Claim;
 use super::exchange::{Exchange, Purpose};
 use super::refusal::{Cause, Refusal};
 use crate::audit::{Outcome, Status};
 use crate::error::Error;
 use crate::mcp::header;
 use crate::mcp::reply::{self, BodyError};
-use crate::mcp::request::Era;
+use crate::mcp::request::{Ask, Era, Message};
 use crate::ownership::{Kind, Origin};
 use crate::policy::Code;
 use crate::settings::OutputMode;
@@ -31,21 +34,38 @@ enum Fault {
     Unchecked(Error),
 }
 
-impl Exchange {
+/// Follows one request's reply, from its head to its last message.
+pub(super) struct Inspector {
+    pub(super) exchange: Exchange,
+    pub(super) claim: Claim,
+    /// The catalogue's epoch when the request was sent.
+    epoch: u64,
+    /// A stateless call's body, from which its continuation is recognised.
+    body: Bytes,
+}
+
+impl Inspector {
+    pub(super) fn new(exchange: Exchange, claim: Claim, body: &Bytes, message: Option<&Message<'_>>) -> Self {
+        let may_continue = exchange.era == Era::Stateless
+            && message.is_some_and(|message| matches!(message.ask, Ask::Tool(_) | Ask::Resource(_) | Ask::Prompt(_)));
+        let body = if may_continue { body.clone() } else { Bytes::new() };
+        Self { epoch: exchange.server.catalogue.epoch(), exchange, claim, body }
+    }
+
     pub(super) async fn inspect(mut self, response: Response<Body>) -> Response<Body> {
         let (mut head, body) = response.into_parts();
         if let Err(fault) = self.inspect_head(&mut head).await {
-            return self.withhold(fault).response(self.addressee());
+            return self.withhold(fault).response(self.exchange.addressee());
         }
         if reply::is_event_stream(&head.headers) {
             head.headers.remove(CONTENT_LENGTH);
-            return Response::from_parts(head, self.into_stream(body));
+            return Response::from_parts(head, stream::inspected(self, body));
         }
         let inspected = self.inspect_whole(&mut head, body).await;
-        self.has_ended = true;
+        self.claim.end();
         match inspected {
             Ok(body) => Response::from_parts(head, body.into()),
-            Err(fault) => self.withhold(fault).response(self.addressee()),
+            Err(fault) => self.withhold(fault).response(self.exchange.addressee()),
         }
     }
 
@@ -57,14 +77,14 @@ impl Exchange {
             return Err(BodyError::Encoded.into());
         }
         self.mask_headers(&mut head.headers);
-        if self.era == Era::Session {
+        if self.exchange.era == Era::Session {
             self.follow_session(head).await?;
         }
         Ok(())
     }
 
     async fn inspect_whole(&mut self, head: &mut Parts, body: Body) -> Result<Bytes, Fault> {
-        let body = reply::collect(body, self.config.settings().limits.max_message_bytes).await?;
+        let body = reply::collect(body, self.exchange.config.settings().limits.max_message_bytes).await?;
         let rewritten = match self.inspect_message(&body).await {
             Ok(Inspected::Unchanged) => None,
             Ok(Inspected::Rewritten(text)) => Some(text),
@@ -72,18 +92,21 @@ impl Exchange {
             Err(Fault::Unreadable(_)) if body.trim_ascii().is_empty() => None,
             // No client takes an error page for a result, so it may pass as text.
             Err(Fault::Unreadable(_)) if !head.status.is_success() => {
-                self.renew_labels(self.call.running.get()).await?;
+                if let Some(running) = self.claim.running() {
+                    running.renew_labels(&self.exchange).await?;
+                }
                 self.mask_text(&body)
             }
-            Err(Fault::Unreadable(_)) if head.status == StatusCode::ACCEPTED && self.id.is_none() => {
+            Err(Fault::Unreadable(_)) if head.status == StatusCode::ACCEPTED && self.exchange.id.is_none() => {
                 self.mask_text(&body)
             }
             Err(fault) => return Err(fault),
         };
-        if let Some(running) = self.call.running.get().filter(|_| self.id.is_none() || !head.status.is_success()) {
+        if let Some(running) = self.claim.running().filter(|_| self.exchange.id.is_none() || !head.status.is_success())
+        {
             let mut outcome = Outcome::new(if head.status.is_success() { Status::Allowed } else { Status::Errored });
             outcome.reason = Some(format!("The server answered {}.", head.status));
-            running.finish(outcome, self);
+            running.finish(outcome);
         }
         let Some(text) = rewritten else { return Ok(body) };
         head.headers.remove(TRANSFER_ENCODING);
@@ -93,13 +116,14 @@ impl Exchange {
 
     /// A session is its caller's before the caller learns its id.
     async fn follow_session(&mut self, head: &Parts) -> Result<(), Error> {
-        let given = head.headers.get(header::SESSION_ID).filter(|&given| Some(given) != self.session.as_ref());
-        let owners = &self.guard.0.owners;
-        if self.purpose == Purpose::EndSession && head.status.is_success() {
-            owners.end(self.own_session()).await?;
-        } else if given.is_some() || (self.purpose == Purpose::Initialize && head.status.is_success()) {
-            let session = given.map_or_else(|| self.own_session(), |id| self.owned(Kind::Session, id.as_bytes()));
-            let origin = Origin { capabilities: self.capabilities.unwrap_or(0), ..Origin::default() };
+        let given = head.headers.get(header::SESSION_ID).filter(|&given| Some(given) != self.exchange.session.as_ref());
+        let owners = &self.exchange.guard.0.owners;
+        if self.exchange.purpose == Purpose::EndSession && head.status.is_success() {
+            owners.end(self.exchange.own_session()).await?;
+        } else if given.is_some() || (self.exchange.purpose == Purpose::Initialize && head.status.is_success()) {
+            let session = given
+                .map_or_else(|| self.exchange.own_session(), |id| self.exchange.owned(Kind::Session, id.as_bytes()));
+            let origin = Origin { capabilities: self.exchange.capabilities.unwrap_or(0), ..Origin::default() };
             Box::pin(owners.begin(session, &origin)).await?;
         }
         Ok(())
@@ -117,8 +141,10 @@ impl Exchange {
 
     /// Text that is not JSON, if it holds a secret, with that masked.
     fn mask_text(&self, text: &[u8]) -> Option<String> {
-        match self.config.redactor().text(&String::from_utf8_lossy(text)) {
-            Cow::Owned(masked) if self.config.settings().output_security.mode != OutputMode::Off => Some(masked),
+        match self.exchange.config.redactor().text(&String::from_utf8_lossy(text)) {
+            Cow::Owned(masked) if self.exchange.config.settings().output_security.mode != OutputMode::Off => {
+                Some(masked)
+            }
             _ => None,
         }
     }
@@ -132,7 +158,7 @@ impl Exchange {
                 Cause::Server(None),
             ),
             Fault::Unreadable(error) => {
-                let hint = if self.purpose == Purpose::Stream {
+                let hint = if self.exchange.purpose == Purpose::Stream {
                     " A route that is not MCP belongs in `unguarded_paths`."
                 } else {
                     ""
@@ -149,10 +175,10 @@ impl Exchange {
             }
         };
         let mut refusal = Refusal::new(code, text).because(cause);
-        self.guard.report(&refusal);
-        if let Some(running) = self.call.running.get() {
+        self.exchange.guard.report(&refusal);
+        if let Some(running) = self.claim.running() {
             refusal.call = running.record();
-            running.finish(refusal.outcome(), self);
+            running.finish(refusal.outcome());
         }
         refusal
     }

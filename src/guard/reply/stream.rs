@@ -6,8 +6,8 @@ use axum::body::Body;
 use bytes::Bytes;
 use tokio::sync::watch;
 
-use super::Fault;
 use super::message::Inspected;
+use super::{Fault, Inspector};
 use crate::guard::exchange::{Exchange, Purpose};
 use crate::mcp::reply::{BodyError, Events};
 use crate::mcp::sse::Event;
@@ -15,7 +15,7 @@ use crate::mcp::{meta, method};
 use crate::policy::Facts;
 
 struct Stream {
-    exchange: Exchange,
+    inspector: Inspector,
     events: Events,
     access_changed: watch::Receiver<()>,
     /// Stands for the tools that the client was last told about.
@@ -26,29 +26,28 @@ struct Stream {
     is_over: bool,
 }
 
-impl Exchange {
-    pub(super) fn into_stream(self, body: Body) -> Body {
-        let mut access_changed = self.store().revisions.access_changed.subscribe();
-        if self.announces_tool_changes() {
-            access_changed.mark_changed();
-        }
-        let stream = Box::new(Stream {
-            events: Events::new(body, self.config.settings().limits.max_message_bytes),
-            exchange: self,
-            access_changed,
-            visible_tools: None,
-            has_started: false,
-            is_resumable: false,
-            is_over: false,
-        });
-        Body::from_stream(futures_util::stream::unfold(stream, async |mut stream| {
-            stream.next().await.map(|bytes| (Ok::<_, Infallible>(bytes), stream))
-        }))
+pub(super) fn inspected(inspector: Inspector, body: Body) -> Body {
+    let exchange = &inspector.exchange;
+    let mut access_changed = exchange.store().revisions.access_changed.subscribe();
+    if announces_tool_changes(exchange) {
+        access_changed.mark_changed();
     }
+    let stream = Box::new(Stream {
+        events: Events::new(body, exchange.config.settings().limits.max_message_bytes),
+        inspector,
+        access_changed,
+        visible_tools: None,
+        has_started: false,
+        is_resumable: false,
+        is_over: false,
+    });
+    Body::from_stream(futures_util::stream::unfold(stream, async |mut stream| {
+        stream.next().await.map(|bytes| (Ok::<_, Infallible>(bytes), stream))
+    }))
+}
 
-    fn announces_tool_changes(&self) -> bool {
-        matches!(self.purpose, Purpose::Stream | Purpose::Listen { tool_changes: true })
-    }
+fn announces_tool_changes(exchange: &Exchange) -> bool {
+    matches!(exchange.purpose, Purpose::Stream | Purpose::Listen { tool_changes: true })
 }
 
 impl Stream {
@@ -73,18 +72,18 @@ impl Stream {
 
     async fn inspect(&mut self, event: Event) -> Option<Event> {
         let (data, kind) = (event.data(), event.field(b"event"));
-        self.is_resumable |= self.exchange.session.is_some() && event.field(b"id").is_some();
+        self.is_resumable |= self.inspector.exchange.session.is_some() && event.field(b"id").is_some();
         let is_message = matches!(kind, None | Some(b"" | b"message"));
-        let inspected = match self.exchange.inspect_message(&data).await {
+        let inspected = match self.inspector.inspect_message(&data).await {
             // It names a second URL, which would lead around the guard.
             _ if kind == Some(b"endpoint") => return None,
             Ok(inspected) => inspected,
             Err(_) if data.trim_ascii().is_empty() => Inspected::Unchanged,
-            Err(Fault::Unreadable(_)) if !is_message || self.exchange.id.is_none() => return None,
+            Err(Fault::Unreadable(_)) if !is_message || self.inspector.exchange.id.is_none() => return None,
             Err(fault) => return self.end(Some(fault)),
         };
         self.has_started |= !data.is_empty();
-        let has_secret_aside = || event.asides().any(|line| self.exchange.mask_text(line).is_some());
+        let has_secret_aside = || event.asides().any(|line| self.inspector.mask_text(line).is_some());
         match inspected {
             Inspected::Unchanged if !has_secret_aside() => Some(event),
             Inspected::Unchanged if is_message => Some(event.with_data(&data)),
@@ -95,21 +94,22 @@ impl Stream {
 
     /// A request that still awaits its answer is told why none will come.
     fn end(&mut self, fault: Option<Fault>) -> Option<Event> {
-        let awaits_answer = self.exchange.id.is_some() && !self.exchange.has_ended;
-        (self.is_over, self.exchange.has_ended) = (true, true);
-        let refusal = self.exchange.withhold(fault?);
-        awaits_answer.then(|| Event::message(refusal.message(self.exchange.addressee()).as_bytes()))
+        let awaits_answer = self.inspector.exchange.id.is_some() && !self.inspector.claim.has_ended();
+        self.is_over = true;
+        self.inspector.claim.end();
+        let refusal = self.inspector.withhold(fault?);
+        awaits_answer.then(|| Event::message(refusal.message(self.inspector.exchange.addressee()).as_bytes()))
     }
 
     /// Ends the stream of a caller that has been shut out, and tells others when their tools change.
     async fn check_access(&mut self) -> Option<Event> {
-        let exchange = &mut self.exchange;
+        let exchange = &mut self.inspector.exchange;
         exchange.config = exchange.guard.config();
         if !exchange.guard.0.identities.is_still_valid(&exchange.caller, exchange.config.credentials()).await {
             self.is_over = true;
             return None;
         }
-        if !exchange.announces_tool_changes() {
+        if !announces_tool_changes(exchange) {
             return None;
         }
         let pins = exchange.server.catalogue.pins().await.ok()?;

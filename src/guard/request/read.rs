@@ -23,8 +23,17 @@ use crate::policy::pattern::Wildcard;
 
 pub(in crate::guard) enum Route {
     Governed(Request<Body>),
-    Unguarded(Request<Body>),
+    Unguarded(Unguarded),
     Answered(Response<Body>),
+}
+
+/// A request that the config leaves alone.
+pub(in crate::guard) struct Unguarded(Request<Body>);
+
+impl Unguarded {
+    pub(in crate::guard) fn into_request(self) -> Request<Body> {
+        self.0
+    }
 }
 
 /// Every path is governed unless the config says otherwise: servers answer on more paths than they name.
@@ -33,14 +42,14 @@ pub(in crate::guard) fn route(request: Request<Body>, config: &Config, server: &
     let path = || request.extensions().get().map_or(request.uri(), |OriginalUri(uri)| uri).path();
     let is_listed = |pattern: &String| Wildcard::new(pattern).matches(path()) && !climbs(path());
     if !settings.enabled || (!server.is_upstream && settings.unguarded_paths.iter().any(is_listed)) {
-        return Route::Unguarded(request);
+        return Route::Unguarded(Unguarded(request));
     }
     match *request.method() {
         Method::POST => Route::Governed(request),
         Method::GET if let Some(response) = metadata(path(), config) => Route::Answered(response),
         Method::GET | Method::DELETE => Route::Governed(without_body(request)),
         // A browser's preflight carries no token, and without a body it can call nothing.
-        Method::OPTIONS => Route::Unguarded(without_body(request)),
+        Method::OPTIONS => Route::Unguarded(Unguarded(without_body(request))),
         _ => {
             let text = "MCP uses POST, GET and DELETE. Other routes belong in `unguarded_paths`.";
             let mut response = mcp::error_response(StatusCode::METHOD_NOT_ALLOWED, None, code::INVALID_REQUEST, text);
@@ -95,7 +104,7 @@ pub(in crate::guard) async fn read_body(
     }
 }
 
-pub(in crate::guard) fn read_text<'a>(
+pub(in crate::guard) fn read_json<'a>(
     head: &Parts,
     body: &'a [u8],
     config: &Config,

@@ -2,36 +2,41 @@
 
 use http::request::Parts;
 
-use super::admit::Attempt;
+use super::call::Call;
 use crate::config::Config;
 use crate::context::Lapse;
 use crate::error::Result;
+use crate::guard::gate::Gate;
 use crate::guard::refusal::Refusal;
-use crate::guard::{Guard, Inner, Server};
+use crate::guard::{Guard, Server, listing};
 use crate::identity::Caller;
 use crate::policy::{Facts, Question, TargetKind};
 use crate::redact::Scan;
 use crate::settings::Mode;
 
-impl Attempt<'_> {
-    pub(super) async fn gather_facts(&mut self, head: &Parts, inner: &mut dyn Inner) -> Result<(), Box<Refusal>> {
-        let (exchange, question) = (self.exchange, &self.question);
-        if question.kind != TargetKind::Tool {
-            return Ok(());
-        }
-        // The server never hears of a call that scope alone refuses.
-        let may_run = || {
-            exchange.config.policy().is_in_scope(question, &self.facts)
-                || exchange.config.settings().mode == Mode::Shadow
-        };
-        if !exchange.has_fresh_definition(question.name) && may_run() {
-            self.facts.unlisted = !Box::pin(exchange.is_listed(question.name, head, self.message, inner)).await?;
-        }
-        let known = (&*exchange.server, &exchange.config);
-        self.context_revision =
-            exchange.guard.add_stored_facts(&mut self.facts, &exchange.caller, question, known).await?;
-        Ok(())
+pub(super) struct Gathered {
+    pub(super) facts: Facts,
+    /// Whether the arguments must be scanned again to be stored.
+    pub(super) scan: Scan,
+    /// Of the labels in `facts`.
+    pub(super) context_revision: i64,
+}
+
+pub(super) async fn gather(call: &Call<'_>, head: &Parts, gate: &mut Gate<'_>) -> Result<Gathered, Box<Refusal>> {
+    let Call { exchange, question, message, .. } = call;
+    let (config, mut facts) = (&exchange.config, exchange.caller_facts());
+    let scan = facts.inspect_arguments(question, config);
+    if question.kind != TargetKind::Tool {
+        return Ok(Gathered { facts, scan, context_revision: 0 });
     }
+    // The server never hears of a call that scope alone refuses.
+    let may_run = || config.policy().is_in_scope(question, &facts) || config.settings().mode == Mode::Shadow;
+    if !listing::has_fresh_definition(exchange, question.name) && may_run() {
+        facts.unlisted = !Box::pin(listing::is_listed(exchange, question.name, head, message, gate)).await?;
+    }
+    let known = (&*exchange.server, config);
+    let context_revision = exchange.guard.add_stored_facts(&mut facts, &exchange.caller, question, known).await?;
+    Ok(Gathered { facts, scan, context_revision })
 }
 
 impl Guard {
@@ -65,6 +70,15 @@ impl Guard {
 }
 
 impl Facts {
+    pub(crate) fn of(caller: &Caller, upstream: bool) -> Self {
+        Self {
+            unidentified: caller.is_unidentified(),
+            abilities: caller.abilities().cloned(),
+            upstream,
+            ..Self::default()
+        }
+    }
+
     /// Adds what the arguments hold, and says whether they must be scanned again to be stored.
     pub(in crate::guard) fn inspect_arguments(&mut self, question: &Question<'_>, config: &Config) -> Scan {
         let Some(arguments) = question.arguments else { return Scan::Needed };

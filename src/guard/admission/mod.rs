@@ -1,0 +1,71 @@
+//! Whether a call runs. Each step takes the value that the one before it made, and only its own file can make it:
+//!
+//! ```text
+//! Call -> Ruling -> Decided -> Reserved -> Recorded -> Cleared
+//! ```
+//!
+//! The [`Gate`] forwards only what is [`Cleared`], so code that skips a step does not compile.
+
+mod call;
+mod cleared;
+mod continuation;
+mod decided;
+mod facts;
+#[cfg(mcp_guard_misuse)]
+mod misuse;
+mod record;
+mod recorded;
+mod reserved;
+mod ticket;
+mod wait;
+
+use bytes::Bytes;
+use http::request::Parts;
+
+use self::call::Call;
+pub(super) use self::cleared::Cleared;
+pub(super) use self::continuation::continuation_id;
+use self::decided::Ruling;
+use self::recorded::Recorded;
+use self::wait::Wait;
+use super::claim::Claim;
+use super::exchange::Exchange;
+use super::gate::Gate;
+use super::refusal::{Refusal, Stop};
+use crate::mcp::request::Message;
+
+/// A call that has waited for a person starts again, under the policy in force by then.
+pub(super) async fn admit(
+    exchange: &mut Exchange,
+    claim: &Claim,
+    (head, body, message): (Parts, &Bytes, Option<&Message<'_>>),
+    gate: &mut Gate<'_>,
+) -> Result<Cleared, Stop> {
+    let mut wait = Wait::default();
+    loop {
+        let call = match Call::read(exchange, body, message) {
+            Ok(call) => call,
+            Err(routine) => return Ok(Cleared::routine(head, routine)),
+        };
+        let refusal = match try_call(&call, &head, gate).await {
+            Ok(recorded) => return Ok(Cleared::call(head, recorded)),
+            Err(refusal) => refusal,
+        };
+        if !Box::pin(wait.for_answer(&refusal, exchange, claim, &head)).await {
+            return Err(exchange.stop(&refusal));
+        }
+        exchange.config = exchange.guard.config();
+    }
+}
+
+/// Either way, the trail has the call afterwards.
+async fn try_call(call: &Call<'_>, head: &Parts, gate: &mut Gate<'_>) -> Result<Recorded, Box<Refusal>> {
+    let ruling = match Ruling::on(call, head, gate).await {
+        Ok(ruling) => ruling,
+        Err(refusal) => return Err(Box::pin(record::refused(call, None, refusal)).await),
+    };
+    match async { ruling.enforce()?.reserve().await?.record().await }.await {
+        Ok(recorded) => Ok(recorded),
+        Err(refusal) => Err(Box::pin(record::refused(call, Some(&ruling), refusal)).await),
+    }
+}

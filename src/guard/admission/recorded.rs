@@ -1,0 +1,108 @@
+//! The third step: the call's record is committed, and its labels are stored before any of its result can come.
+
+use bytes::Bytes;
+use http::HeaderMap;
+use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
+
+use super::decided::Ruling;
+use super::record::{self, Fate};
+use super::reserved::{Reserved, Taken};
+use crate::audit::{Outcome, RecordId, Status};
+use crate::guard::claim::Claim;
+use crate::guard::refusal::Refusal;
+use crate::guard::running::Running;
+use crate::mcp::header;
+use crate::mcp::json::{Edits, Json};
+use crate::ownership::Origin;
+use crate::policy::Trust;
+use crate::redact::mask_fields;
+
+/// A call that the trail has. Dropped before it starts, it is recorded as cancelled and has spent nothing.
+pub(super) struct Recorded {
+    body: Bytes,
+    masked: Option<Masked>,
+    unstarted: Option<(Running, Taken)>,
+}
+
+/// What a rule has masked in the arguments.
+struct Masked {
+    mask: &'static str,
+    values: Vec<String>,
+}
+
+impl Reserved<'_> {
+    pub(super) async fn record(self) -> Result<Recorded, Box<Refusal>> {
+        let ruling = self.decided().ruling();
+        let (exchange, objection) = (ruling.call.exchange, self.decided().objection());
+        let call = record::write(ruling.call, Some(ruling), Fate::Runs(&self)).await?;
+
+        let shadowed = objection.map(|objection| objection.code);
+        let (origin, taken) = self.into_parts();
+        let is_listed = ruling.known.facts.trust != Trust::Unseen;
+        let running = Running::new(exchange, &ruling.call.question, is_listed, Origin { call, ..origin });
+        shadowed.into_iter().for_each(|code| running.observed.shadowed(code));
+        let (body, masked) = transform(ruling);
+        let recorded = Recorded { body, masked, unstarted: Some((running, taken)) };
+        if let Some((running, _)) = &recorded.unstarted
+            && let Err(error) = running.add_labels(exchange).await
+        {
+            return Err(Box::<Refusal>::from(error).of_call(recorded.abandon(Outcome::new(Status::Errored))));
+        }
+        Ok(recorded)
+    }
+}
+
+impl Recorded {
+    /// Keeps what was reserved, and gives the body to send with these headers.
+    pub(super) fn start(mut self, claim: &Claim, headers: &mut HeaderMap) -> Bytes {
+        if let Some((running, taken)) = self.unstarted.take() {
+            taken.keep();
+            let _ = claim.call.running.set(running);
+        }
+        if let Some(Masked { mask, values }) = &self.masked {
+            for (_, value) in headers.iter_mut().filter(|(name, _)| name.as_str().starts_with(header::PARAM_PREFIX)) {
+                if header::decode(value).is_none_or(|mirrored| values.iter().any(|masked| *masked == mirrored)) {
+                    *value = header::encode(mask);
+                }
+            }
+            headers.remove(TRANSFER_ENCODING);
+            headers.insert(CONTENT_LENGTH, self.body.len().into());
+        }
+        std::mem::take(&mut self.body)
+    }
+
+    /// Ends the call without running it, and gives its record.
+    pub(super) fn abandon(mut self, outcome: Outcome) -> Option<RecordId> {
+        let (running, _) = self.unstarted.take()?;
+        running.finish(outcome);
+        running.record()
+    }
+}
+
+impl Drop for Recorded {
+    fn drop(&mut self) {
+        if let Some((running, _)) = &self.unstarted {
+            running.finish(Outcome::new(Status::Cancelled));
+        }
+    }
+}
+
+/// The body with a rule's fields masked.
+fn transform(Ruling { call, decision, .. }: &Ruling<'_>) -> (Bytes, Option<Masked>) {
+    let Some(arguments) = call.question.arguments.filter(|_| !decision.redact.is_empty()) else {
+        return (call.body.clone(), None);
+    };
+    let (mut edits, mut values) = (Edits::default(), Vec::new());
+    let (mask, replaced) = mask_fields(arguments, &decision.redact, &mut edits);
+    replaced.into_iter().for_each(|value| collect_mirrorable(value, &mut values));
+    (edits.apply(call.message.root).into_owned().into(), Some(Masked { mask, values }))
+}
+
+/// The texts that a header may repeat of this value.
+fn collect_mirrorable(value: Json<'_>, texts: &mut Vec<String>) {
+    if value.is_object() {
+        value.entries().for_each(|(_, member)| collect_mirrorable(member, texts));
+    } else {
+        texts.push(value.as_str().as_deref().unwrap_or(value.raw()).into());
+    }
+}
