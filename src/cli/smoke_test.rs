@@ -4,15 +4,14 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use jiff::Timestamp;
-use serde_json::json;
 
 use super::arguments::{self, duration};
 use super::findings::{Findings, Level};
 use super::output::{self, count};
-use super::probe::{Probe, Route, SEE_THE_LOG};
+use super::probe::{self, Route, SEE_THE_LOG};
 use super::{Options, Outcome};
 use crate::config::Needs;
-use crate::mcp::method;
+use crate::mcp::client::Client;
 use crate::{Guard, Query, proxy};
 
 /// A name that no server has.
@@ -55,7 +54,7 @@ impl Command {
                     patience: self.timeout,
                     interrupted,
                 };
-                if let Err(error) = route.visit(async |probe| trial.run(probe).await).await {
+                if let Err(error) = route.visit(async |client| trial.run(client).await).await {
                     trial.findings.add_result(upstream, Err::<&str, _>(error));
                 }
                 bar.inc(1);
@@ -80,14 +79,14 @@ struct Trial<'a> {
 }
 
 impl Trial<'_> {
-    async fn run(&mut self, probe: &mut Probe) -> Result<(), String> {
-        self.add(Level::Ok, "connect", format!("it speaks MCP {}", probe.version));
-        self.list(probe).await?;
-        self.call(probe).await
+    async fn run(&mut self, client: &mut Client<'_>) -> Result<(), String> {
+        self.add(Level::Ok, "connect", format!("it speaks MCP {}", client.version().unwrap_or_default()));
+        self.list(client).await?;
+        self.call(client).await
     }
 
-    async fn list(&mut self, probe: &mut Probe) -> Result<(), String> {
-        let shown = probe.tools().await?.len();
+    async fn list(&mut self, client: &Client<'_>) -> Result<(), String> {
+        let shown = probe::count_tools(client).await?;
         let known = self.guard.tools().await.map_err(|error| error.to_string())?;
         let waiting = known
             .iter()
@@ -104,9 +103,9 @@ impl Trial<'_> {
         Ok(())
     }
 
-    async fn call(&mut self, probe: &mut Probe) -> Result<(), String> {
+    async fn call(&mut self, client: &mut Client<'_>) -> Result<(), String> {
         let query = Query::new().server(self.upstream).tool(NO_SUCH_TOOL).since(Timestamp::now()).limit(1);
-        probe.request(method::CALL_TOOL, json!({ "name": NO_SUCH_TOOL, "arguments": {} })).await?;
+        client.try_tool(NO_SUCH_TOOL).await.map_err(probe::explain)?;
         let config = self.guard.config();
         match self.guard.calls(&query).await.map_err(|error| error.to_string())?.pop() {
             Some(call) => {

@@ -7,6 +7,8 @@ use base64::prelude::BASE64_STANDARD;
 use http::header::{AUTHORIZATION, CONTENT_ENCODING, CONTENT_TYPE};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
+use super::json::Json;
+
 pub(crate) const SESSION_ID: HeaderName = HeaderName::from_static("mcp-session-id");
 pub(crate) const PROTOCOL_VERSION: HeaderName = HeaderName::from_static("mcp-protocol-version");
 pub(crate) const METHOD: HeaderName = HeaderName::from_static("mcp-method");
@@ -17,8 +19,25 @@ pub(crate) const PARAM_PREFIX: &str = "mcp-param-";
 
 pub(crate) const JSON: &str = "application/json";
 pub(crate) const EVENT_STREAM: &str = "text/event-stream";
+/// What a client must accept.
+pub(crate) const JSON_OR_EVENT_STREAM: HeaderValue = HeaderValue::from_static("application/json, text/event-stream");
 
 const WRAPPER: (&str, &str) = ("=?base64?", "?=");
+
+/// Whether this header is one that MCP defines, or may come to.
+pub(crate) fn is_mcp(name: &HeaderName) -> bool {
+    name.as_str().starts_with("mcp-") || name == LAST_EVENT_ID
+}
+
+/// Whether this header mirrors an argument.
+pub(crate) fn is_param(name: &HeaderName) -> bool {
+    name.as_str().starts_with(PARAM_PREFIX)
+}
+
+/// A protocol version as the value of its header.
+pub(crate) fn version(value: Json<'_>) -> Option<HeaderValue> {
+    HeaderValue::from_str(&value.as_str()?).ok()
+}
 
 /// The first header that must have one value and has several. Servers differ on which they read.
 pub(crate) fn repeated(headers: &HeaderMap) -> Option<HeaderName> {

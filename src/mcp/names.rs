@@ -3,7 +3,6 @@
 /// The methods that more than one module names.
 pub(crate) mod method {
     pub(crate) const INITIALIZE: &str = "initialize";
-    #[cfg(feature = "cli")]
     pub(crate) const INITIALIZED: &str = "notifications/initialized";
     pub(crate) const DISCOVER: &str = "server/discover";
     pub(crate) const LIST_TOOLS: &str = "tools/list";
@@ -15,6 +14,12 @@ pub(crate) mod method {
     pub(crate) const GET_TASK: &str = "tasks/get";
     pub(crate) const CANCELLED: &str = "notifications/cancelled";
     pub(crate) const TOOLS_CHANGED: &str = "notifications/tools/list_changed";
+}
+
+/// The latest protocol version of each era.
+pub(crate) mod version {
+    pub(crate) const SESSION: &str = "2025-11-25";
+    pub(crate) const STATELESS: &str = "2026-07-28";
 }
 
 /// Keys in `_meta`.

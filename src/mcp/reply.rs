@@ -13,7 +13,7 @@ use super::sse::{Event, Splitter, TooLarge};
 use super::{header, meta};
 
 /// Why a body can't be read.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Copy, Debug, thiserror::Error)]
 pub(crate) enum BodyError {
     #[error(transparent)]
     TooLarge(#[from] TooLarge),

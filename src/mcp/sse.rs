@@ -24,7 +24,7 @@ pub(crate) struct Splitter {
 #[derive(Debug)]
 pub(crate) struct Event(Bytes);
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Copy, Debug, thiserror::Error)]
 #[error("it is larger than {0} bytes (limits.max_message_bytes)")]
 pub(crate) struct TooLarge(pub(crate) usize);
 

@@ -9,7 +9,7 @@ use futures_util::future::join_all;
 use super::arguments::{self, Operator, duration};
 use super::audit::list_events;
 use super::output::{self, count};
-use super::probe::{Route, SEE_THE_LOG};
+use super::probe::{self, Route, SEE_THE_LOG};
 use super::{Failure, Options, Outcome};
 use crate::config::Needs;
 use crate::text::inert;
@@ -140,7 +140,7 @@ async fn scan(guard: &Guard, named: &[String], patience: Duration, options: &Opt
     let outcomes = join_all(upstreams.iter().map(async |upstream| {
         let route =
             Route { guard, config: &options.config, upstream, agent: Some(SCANNER.into()), patience, interrupted };
-        let listed = route.visit(async |probe| probe.tools().await).await;
+        let listed = route.visit(async |client| probe::count_tools(client).await).await;
         bar.inc(1);
         listed.err().map(|error| format!("error: cannot scan {upstream}: {error}"))
     }))

@@ -11,11 +11,9 @@ use super::stream::{Delivery, Inbox, Outlet, Parcel};
 use crate::mcp::json::{Edits, Json};
 use crate::mcp::reply::Reply;
 use crate::mcp::request::{Ask, Message, id_text};
-use crate::mcp::{code, error_message, meta, method};
+use crate::mcp::{OWN_ID, code, error_message, meta, method};
 use crate::proxy::lines::line;
 
-/// Starts the ids of the guard's own requests, and the ids that stand in for a client's.
-const OWN_ID: &str = "mcp-guard-";
 /// The number of a session's GET stream. Each request has the next number after it.
 const LISTENER: u64 = 0;
 

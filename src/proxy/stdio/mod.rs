@@ -1,7 +1,6 @@
 //! The stdio front: a Streamable HTTP client on behalf of a client that speaks in lines.
 
-mod client;
-mod incoming;
+mod bridge;
 mod mirror;
 mod outgoing;
 
@@ -10,18 +9,23 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::body::Body;
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use http::{Request, Response, Uri};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use self::client::Client;
+use self::bridge::Bridge;
 use self::outgoing::{Outgoing, Role};
 use super::HttpService;
 use super::lines::{Lines, TooLong};
 use crate::identity::LocalAgent;
+use crate::mcp::client::Transport;
+use crate::mcp::json::Strictness;
 use crate::mcp::request::Era;
 use crate::mcp::{code, error_message};
 use crate::settings::Limits;
@@ -31,7 +35,7 @@ const QUEUE: usize = 64;
 /// How long open requests get once the input has ended, as it does at once under `cat requests |`.
 const DRAIN: Duration = Duration::from_secs(10);
 /// How long the upstream gets to end the session.
-const FAREWELL: Duration = Duration::from_secs(1);
+pub(crate) const FAREWELL: Duration = Duration::from_secs(1);
 
 pub(crate) struct Front<S> {
     /// A guarded upstream.
@@ -44,7 +48,7 @@ pub(crate) struct Front<S> {
 
 /// The messages that are under way.
 struct Traffic<S> {
-    client: Arc<Client<S>>,
+    bridge: Arc<Bridge<S>>,
     /// Each request's task returns the request's id.
     requests: JoinSet<String>,
     by_id: HashMap<String, Open>,
@@ -67,8 +71,8 @@ impl<S: HttpService> Front<S> {
     ) -> io::Result<()> {
         let limits = self.limits;
         let (lines, queued) = mpsc::channel(QUEUE);
-        let client = Arc::new(Client::new(self, lines));
-        let mut traffic = Traffic { client, requests: JoinSet::new(), by_id: HashMap::new(), listener: JoinSet::new() };
+        let bridge = Arc::new(Bridge::new(self, lines));
+        let mut traffic = Traffic { bridge, requests: JoinSet::new(), by_id: HashMap::new(), listener: JoinSet::new() };
         let mut writing = std::pin::pin!(write(queued, output));
         let written = tokio::select! {
             written = &mut writing => Some(written),
@@ -81,6 +85,21 @@ impl<S: HttpService> Front<S> {
             None => shutdown.run_until_cancelled(writing).await.unwrap_or(Ok(())),
         };
         written.or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
+    }
+
+    /// The limits for reading what the guard has passed. Masks can be longer than what they hide.
+    pub(crate) fn reply_limits(&self) -> Limits {
+        let max_message_bytes = self.limits.max_message_bytes.saturating_mul(2);
+        Limits { max_message_bytes, max_depth: Strictness::DEEPEST, ..self.limits }
+    }
+}
+
+/// Hands a request to the guard, as the front's agent.
+impl<S: HttpService> Transport for Front<S> {
+    fn send(&self, mut request: Request<Body>) -> BoxFuture<'_, Response<Body>> {
+        *request.uri_mut() = Uri::from_static("/mcp");
+        request.extensions_mut().insert(self.agent.clone());
+        Box::pin(self.service.respond(request))
     }
 }
 
@@ -102,13 +121,13 @@ impl<S: HttpService> Traffic<S> {
                     Some(Ok(line)) => self.dispatch(line).await,
                     Some(Err(TooLong)) => {
                         let reason = "The message is too large (limits.max_request_bytes).";
-                        self.client.emit(&error_message(None, code::INVALID_REQUEST, reason, None)).await;
+                        self.bridge.emit(&error_message(None, code::INVALID_REQUEST, reason, None)).await;
                     }
                     None => break,
                 },
             }
         }
-        self.client.departure.0.cancel();
+        self.bridge.departure.0.cancel();
         self.by_id.values().filter(|open| open.is_subscription).for_each(|open| open.task.abort());
         if timeout(DRAIN, async { while self.requests.join_next().await.is_some() {} }).await.is_err() {
             tracing::warn!(
@@ -124,13 +143,13 @@ impl<S: HttpService> Traffic<S> {
         match &message.role {
             Role::Initialize { .. } => {
                 self.listener.shutdown().await;
-                self.client.initialize(message).await;
+                self.bridge.initialize(message).await;
             }
             Role::Request { id, is_subscription } => {
-                let (client, id, is_subscription) = (Arc::clone(&self.client), id.clone(), *is_subscription);
+                let (bridge, id, is_subscription) = (Arc::clone(&self.bridge), id.clone(), *is_subscription);
                 let (finished, era) = (id.clone(), message.era);
                 let task = self.requests.spawn(async move {
-                    client.request(&message).await;
+                    bridge.request(&message).await;
                     finished
                 });
                 self.by_id.insert(id, Open { task, era, is_subscription });
@@ -140,24 +159,24 @@ impl<S: HttpService> Traffic<S> {
                 // keeps a request that has not left yet from leaving after its cancellation.
                 let open = self.by_id.remove(id).inspect(|open| open.task.abort());
                 if open.is_none_or(|open| open.era == Era::Session) {
-                    self.client.tell(&message).await;
+                    self.bridge.tell(&message).await;
                 }
             }
             Role::Initialized => {
-                self.client.tell(&message).await;
+                self.bridge.tell(&message).await;
                 if self.listener.is_empty() {
-                    let client = Arc::clone(&self.client);
-                    self.listener.spawn(async move { client.listen().await });
+                    let bridge = Arc::clone(&self.bridge);
+                    self.listener.spawn(async move { bridge.listen().await });
                 }
             }
-            Role::Other | Role::Unreadable { .. } => self.client.tell(&message).await,
+            Role::Other | Role::Unreadable { .. } => self.bridge.tell(&message).await,
         }
     }
 
     async fn end(mut self) {
         self.requests.shutdown().await;
         self.listener.shutdown().await;
-        let _ = timeout(FAREWELL, self.client.end_session()).await;
+        let _ = timeout(FAREWELL, self.bridge.end_session()).await;
     }
 }
 

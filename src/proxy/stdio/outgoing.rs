@@ -1,9 +1,9 @@
 //! What the front must know of a client's line to send it on. Judging it is left to the layer.
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderValue};
+use http::HeaderMap;
 
-use crate::mcp::json::{Document, Json, Strictness};
+use crate::mcp::json::{Document, Strictness};
 use crate::mcp::request::{Ask, Era, Message, id_text};
 use crate::mcp::{header, meta, method};
 
@@ -75,15 +75,10 @@ impl Outgoing {
             self.tool = Some(tool.to_string());
         }
         if message.era == Era::Stateless {
-            let version = message.param("_meta").and_then(|meta| version(meta.get(meta::PROTOCOL_VERSION)?));
+            let version = message.param("_meta").and_then(|meta| header::version(meta.get(meta::PROTOCOL_VERSION)?));
             self.headers.extend(version.map(|version| (header::PROTOCOL_VERSION, version)));
             self.headers.insert(header::METHOD, header::encode(&message.method));
             self.headers.extend(message.name().map(|name| (header::NAME, header::encode(name))));
         }
     }
-}
-
-/// A protocol version as the value of its header.
-pub(super) fn version(value: Json<'_>) -> Option<HeaderValue> {
-    HeaderValue::from_str(&value.as_str()?).ok()
 }

@@ -8,21 +8,34 @@ use http::{HeaderValue, Response};
 
 use crate::mcp::reply::{self, BodyError, Events};
 
+/// The wait before a stream is taken up again, unless the server names one.
+const RETRY: Duration = Duration::from_secs(1);
+const LONGEST_RETRY: Duration = Duration::from_secs(30);
+
 /// What a client remembers of a stream in order to resume it.
 #[derive(Default)]
-pub(super) struct Cursor {
-    pub(super) last_event_id: Option<HeaderValue>,
+pub(crate) struct Cursor {
+    pub(crate) last_event_id: Option<HeaderValue>,
     /// How long the server wants it to wait first.
-    pub(super) retry: Option<Duration>,
+    retry: Option<Duration>,
 }
 
-pub(super) enum Messages {
+pub(crate) enum Messages {
     Whole(Option<Body>, usize),
     Streamed(Events),
 }
 
+impl Cursor {
+    /// How long to wait before the next try to resume, after this many have failed.
+    pub(crate) fn pause(&self, failures: u32) -> Duration {
+        let wanted = self.retry.unwrap_or(RETRY).max(Duration::from_millis(10));
+        let backoff = if failures == 0 { Duration::ZERO } else { RETRY * 2u32.pow(failures.min(8) - 1) };
+        wanted.max(backoff).min(LONGEST_RETRY)
+    }
+}
+
 impl Messages {
-    pub(super) fn new(response: Response<Body>, max_message_bytes: usize) -> Self {
+    pub(crate) fn new(response: Response<Body>, max_message_bytes: usize) -> Self {
         if reply::is_event_stream(response.headers()) {
             Self::Streamed(Events::new(response.into_body(), max_message_bytes))
         } else {
@@ -30,7 +43,7 @@ impl Messages {
         }
     }
 
-    pub(super) async fn next(&mut self, cursor: &mut Cursor) -> Result<Option<Bytes>, BodyError> {
+    pub(crate) async fn next(&mut self, cursor: &mut Cursor) -> Result<Option<Bytes>, BodyError> {
         match self {
             Self::Whole(body, max_bytes) => match body.take() {
                 Some(body) => Ok(Some(reply::collect(body, *max_bytes).await?).filter(|body| !body.is_empty())),

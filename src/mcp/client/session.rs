@@ -1,0 +1,42 @@
+//! What a client and a server settle in `initialize`.
+
+use http::{HeaderMap, HeaderValue, Response};
+
+use crate::mcp::header;
+use crate::mcp::json::Json;
+
+/// The default is no session. A server of the session era need not give an id either.
+#[derive(Clone, Default)]
+pub(crate) struct Session {
+    id: Option<HeaderValue>,
+    version: Option<HeaderValue>,
+}
+
+impl Session {
+    /// The session that the response to `initialize` opens. Its version is not known before the answer.
+    pub(crate) fn opened_by<B>(response: &Response<B>) -> Self {
+        Self { id: response.headers().get(header::SESSION_ID).cloned(), version: None }
+    }
+
+    /// The session, with the version in the result of `initialize`.
+    pub(crate) fn agreed_in(self, result: Json<'_>) -> Self {
+        Self { version: result.get("protocolVersion").and_then(header::version), ..self }
+    }
+
+    /// The headers that every later request carries.
+    pub(crate) fn headers(&self) -> HeaderMap {
+        let headers = [(header::SESSION_ID, &self.id), (header::PROTOCOL_VERSION, &self.version)];
+        headers.into_iter().filter_map(|(name, value)| Some((name, value.clone()?))).collect()
+    }
+
+    #[cfg(feature = "cli")]
+    pub(crate) fn id(&self) -> Option<&HeaderValue> {
+        self.id.as_ref()
+    }
+
+    /// Whether this response, to a request in the session, says that the server no longer knows it.
+    #[cfg(feature = "cli")]
+    pub(crate) fn is_lost<B>(&self, response: &Response<B>) -> bool {
+        response.status() == http::StatusCode::NOT_FOUND && self.id.is_some()
+    }
+}
