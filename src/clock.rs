@@ -32,6 +32,16 @@ impl Default for Clock {
     }
 }
 
+/// Whether `time` is further in the future than replicas' clocks differ. The clock has then been set back since.
+pub(crate) fn is_ahead(time: Micros, now: Micros) -> bool {
+    time > now.saturating_add(MINUTE)
+}
+
+/// Whether it is less than `span` since `time`. After the clock is set back, nothing earlier counts as recent.
+pub(crate) fn is_recent(time: Micros, span: Micros, now: Micros) -> bool {
+    now.abs_diff(time) < span.unsigned_abs()
+}
+
 pub(crate) fn seconds(count: u32) -> Micros {
     Micros::from(count) * SECOND
 }

@@ -1,6 +1,6 @@
 //! The labels that callers have gained. They only grow, until one lapses or a person resets them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -14,7 +14,10 @@ use crate::clock::{self, Micros};
 use crate::error::{Error, Result};
 use crate::identity::{Caller, CallerId};
 use crate::store::entities::contexts::{Column, Entity, Model};
-use crate::store::{self, Store, Topic, timely};
+use crate::store::{self, Sealed, Store, Topic, timely};
+
+/// Shown in place of labels that were changed without the key.
+const TAMPERED: &str = "(tampered)";
 
 /// What one caller has read, as labels.
 #[derive(Clone, Debug, Serialize)]
@@ -34,7 +37,7 @@ pub struct Context {
     pub updated_at: Timestamp,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Labels {
     pub(crate) revision: i64,
     added_at: BTreeMap<String, Micros>,
@@ -71,12 +74,6 @@ impl Labels {
     fn covers(&self, labels: &[String], lapse: Lapse) -> bool {
         labels.iter().all(|label| self.added_at.get(label).is_some_and(|&at| !lapse.needs_renewal(at)))
     }
-
-    fn read(row: Option<&Model>) -> Result<Self> {
-        row.map_or(Ok(Self::default()), |row| {
-            Ok(Self { revision: row.revision, added_at: serde_json::from_str(&row.labels)? })
-        })
-    }
 }
 
 pub(crate) struct Contexts {
@@ -84,23 +81,25 @@ pub(crate) struct Contexts {
     trail: Arc<Trail>,
     /// With the topic's revision that each was read at.
     cache: Cache<CallerId, (i64, Arc<Labels>)>,
+    /// When this process first found each label's time to be in the future.
+    found_ahead: Cache<Micros, Micros>,
 }
 
 impl Contexts {
     pub(crate) fn new(store: Arc<Store>, trail: Arc<Trail>) -> Self {
-        Self { store, trail, cache: Cache::new(20_000) }
+        Self { store, trail, cache: Cache::new(20_000), found_ahead: Cache::new(20_000) }
     }
 
     /// The caller's labels, as of the store's last refresh or later.
     pub(crate) async fn labels(&self, caller: CallerId) -> Result<Arc<Labels>> {
         let revision = self.store.revisions.of(Topic::Contexts);
         if let Some((_, labels)) = self.cache.get(&caller).filter(|(read_at, _)| *read_at == revision) {
-            return Ok(labels);
+            return Ok(self.as_of_now(labels));
         }
         let row = timely(async { find(&self.store.read(), &caller.to_string()).await }).await?;
-        let labels = Arc::new(Labels::read(row.as_ref())?);
+        let labels = Arc::new(self.read(row.as_ref())?);
         self.cache.insert(caller, (revision, Arc::clone(&labels)));
-        Ok(labels)
+        Ok(self.as_of_now(labels))
     }
 
     /// Stores whichever of these labels the caller lacks. `source` says where they came from.
@@ -119,41 +118,48 @@ impl Contexts {
 
     pub(crate) async fn list(&self, lapse: Lapse) -> Result<Vec<Context>> {
         let rows = Entity::find().order_by_desc(Column::UpdatedAt).all(&self.store.read()).await?;
-        rows.into_iter().map(|row| Context::read(row, lapse)).collect()
+        rows.into_iter().map(|row| self.describe(row, lapse)).collect()
     }
 
     pub(crate) async fn get(&self, id: &str, lapse: Lapse) -> Result<Context> {
-        Context::read(find(&self.store.read(), id).await?.ok_or_else(not_found)?, lapse)
+        self.describe(find(&self.store.read(), id).await?.ok_or_else(not_found)?, lapse)
     }
 
     /// Clears the labels, unless they have grown since the person looked.
     pub(crate) async fn reset(&self, id: &str, revision: i64, (by, reason): (&str, &str)) -> Result<()> {
-        let change = self.store.begin(Topic::Contexts).await?;
+        let mut change = self.store.begin(Topic::Contexts).await?;
         let row = find(&change.transaction, id).await?.ok_or_else(not_found)?;
         if row.revision != revision {
             let now = row.revision;
             return Err(Error::Conflict(format!("the context is at revision {now}, not {revision}; look at it again")));
         }
-        let cleared: Vec<_> = Labels::read(Some(&row))?.added_at.into_keys().collect();
-        let detail = json!({ "labels": cleared, "revision": revision + 1, "reason": reason });
+        let cleared: Vec<_> = self.read(Some(&row)).unwrap_or_default().added_at.into_keys().collect();
+        let detail = json!({ "labels": cleared, "revision": revision.saturating_add(1), "reason": reason });
         let event = NewEvent::new("context_reset", About::Context(&row.id), detail).by(by);
-        let row = Model { labels: "{}".into(), revision: revision + 1, updated_at: self.store.clock.now(), ..row };
-        store::upsert::<Entity>(&change.transaction, vec![row]).await?;
+        let mut row = Model {
+            labels: "{}".into(),
+            revision: revision.saturating_add(1),
+            updated_at: self.store.clock.now(),
+            ..row
+        };
+        change.put(&mut row).await?;
         self.trail.commit(change, vec![event]).await
     }
 
     async fn store_labels(&self, caller: &Caller, wanted: &[String], lapse: Lapse, mut source: Value) -> Result<()> {
         let id = caller.id().to_string();
-        let change = self.store.begin(Topic::Contexts).await?;
+        let mut change = self.store.begin(Topic::Contexts).await?;
         let row = find(&change.transaction, &id).await?;
-        let mut labels = Labels::read(row.as_ref())?;
-        if labels.covers(wanted, lapse) {
+        let mut labels = self.read(row.as_ref())?;
+        let current = self.as_of_now(labels.clone().into());
+        if current.covers(wanted, lapse) {
             drop(change);
             return self.store.refresh().await;
         }
-        labels.added_at.retain(|_, at| !lapse.has_lapsed(*at));
-        let new: Vec<_> =
-            wanted.iter().filter(|&label| labels.added_at.insert(label.clone(), lapse.now).is_none()).collect();
+        // Lapsed labels stay in the row, in case it is the clock that is wrong.
+        labels.added_at.extend(wanted.iter().map(|label| (label.clone(), lapse.now)));
+        let had = current.current(lapse);
+        let new: BTreeSet<_> = wanted.iter().filter(|label| !had.contains(label)).collect();
         let (agent, subject) = (caller.agent().map(Into::into), caller.subject().map(Into::into));
         let mut row =
             Model { id, agent, subject, labels: serde_json::to_string(&labels.added_at)?, ..row.unwrap_or_default() };
@@ -164,8 +170,43 @@ impl Contexts {
                 (json!(new), json!(row.revision), json!(row.agent));
             events.push(NewEvent::new("label_added", About::Context(&row.id), source));
         }
-        store::upsert::<Entity>(&change.transaction, vec![row]).await?;
+        change.put(&mut row).await?;
         self.trail.commit(change, events).await
+    }
+
+    /// There is no telling which labels a changed row had, so its caller is refused until a person resets it.
+    fn read(&self, row: Option<&Model>) -> Result<Labels> {
+        match row {
+            None => Ok(Labels::default()),
+            Some(row) if row.is_sealed_by(&self.store.key) => {
+                Ok(Labels { revision: row.revision, added_at: serde_json::from_str(&row.labels)? })
+            }
+            Some(row) => Err(Error::Database(format!(
+                "context {} has been changed without the key; see `audit verify`, then `context reset`",
+                row.id
+            ))),
+        }
+    }
+
+    /// A label from before the clock was set back counts from when that was noticed.
+    fn as_of_now(&self, mut labels: Arc<Labels>) -> Arc<Labels> {
+        let now = self.store.clock.now();
+        if labels.added_at.values().any(|&at| clock::is_ahead(at, now)) {
+            for at in Arc::make_mut(&mut labels).added_at.values_mut().filter(|at| clock::is_ahead(**at, now)) {
+                let found = self.found_ahead.get(at).filter(|&found| found <= now).unwrap_or(now);
+                self.found_ahead.insert(std::mem::replace(at, found), found);
+            }
+        }
+        labels
+    }
+
+    fn describe(&self, row: Model, lapse: Lapse) -> Result<Context> {
+        let labels = match row.is_sealed_by(&self.store.key) {
+            true => self.as_of_now(self.read(Some(&row))?.into()).current(lapse),
+            false => vec![TAMPERED.into()],
+        };
+        let updated_at = clock::timestamp(row.updated_at);
+        Ok(Context { id: row.id, agent: row.agent, subject: row.subject, labels, revision: row.revision, updated_at })
     }
 }
 
@@ -175,11 +216,4 @@ async fn find(database: &impl ConnectionTrait, id: &str) -> Result<Option<Model>
 
 fn not_found() -> Error {
     Error::NotFound("there is no context with that id; see `context status`".into())
-}
-
-impl Context {
-    fn read(row: Model, lapse: Lapse) -> Result<Self> {
-        let (labels, updated_at) = (Labels::read(Some(&row))?.current(lapse), clock::timestamp(row.updated_at));
-        Ok(Self { id: row.id, agent: row.agent, subject: row.subject, labels, revision: row.revision, updated_at })
-    }
 }

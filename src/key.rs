@@ -63,7 +63,16 @@ impl Key {
 
     /// Names the key without giving it away.
     pub(crate) fn id(&self) -> String {
+        hex::encode(&mac(&self.master, &[b"id 2"])[..8])
+    }
+
+    /// Its name in a database whose state has not been sealed yet.
+    pub(crate) fn unsealed_id(&self) -> String {
         hex::encode(&mac(&self.master, &[b"id"])[..8])
+    }
+
+    pub(crate) fn has_id(&self, id: &str) -> bool {
+        id == self.id() || id == self.unsealed_id()
     }
 
     /// A digest that nobody without the key can test guesses against.

@@ -7,13 +7,14 @@ use sea_orm::sea_query::{Expr, ExprTrait, OnConflict};
 use sea_orm::{ColumnTrait, EntityTrait, QueryFilter};
 use serde::{Deserialize, Serialize};
 
+use crate::approvals::Approval;
 use crate::audit::RecordId;
 use crate::clock::{DAY, HOUR, Micros};
 use crate::error::Result;
 use crate::identity::CallerId;
 use crate::key::{self, Digest};
 use crate::store::entities::owners::{Column, Entity, Model};
-use crate::store::{self, Store, timely};
+use crate::store::{self, Sealed, Store, timely};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Kind {
@@ -34,14 +35,12 @@ pub(crate) struct Owned {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Origin {
-    /// The capabilities that a session's client declared.
-    pub(crate) capabilities: u8,
     pub(crate) tool: Option<String>,
     pub(crate) call: Option<RecordId>,
     /// How many legs of the call have run.
     pub(crate) legs: u32,
-    /// The revision of the caller's context at which the call ran on an approval.
-    pub(crate) approved_at: Option<i64>,
+    /// What the next leg may run on, if the call was approved.
+    pub(crate) approval: Option<Approval>,
 }
 
 impl Owned {
@@ -73,10 +72,17 @@ impl Owners {
     /// Notes that the caller has begun this. Each time gives it one more use.
     pub(crate) async fn begin(&self, owned: Owned, origin: &Origin) -> Result<()> {
         let expires_at = self.store.clock.now() + owned.lifetime();
-        let row = Model { id: hex::encode(owned.digest), detail: serde_json::to_string(origin)?, uses: 1, expires_at };
+        let mut row = Model {
+            id: hex::encode(owned.digest),
+            detail: serde_json::to_string(origin)?,
+            uses: 1,
+            expires_at,
+            seal: None,
+        };
+        row.seal = Some(row.seal_by(&self.store.key));
         let mut again = OnConflict::column(Column::Id);
         again
-            .update_columns([Column::Detail, Column::ExpiresAt])
+            .update_columns([Column::Detail, Column::ExpiresAt, Column::Seal])
             .value(Column::Uses, Expr::col((Entity, Column::Uses)).add(1));
         timely(store::insert::<Entity>(&self.store.fast(), vec![row], Some(again))).await?;
         self.cache.remove(&owned.digest);
@@ -112,15 +118,15 @@ impl Owners {
         Ok(())
     }
 
-    pub(crate) async fn forget_expired(&self, now: Micros) -> Result<()> {
-        Entity::delete_many().filter(Column::ExpiresAt.lt(now)).exec(&self.store.fast()).await?;
+    pub(crate) async fn forget_lapsed_before(&self, time: Micros) -> Result<()> {
+        Entity::delete_many().filter(Column::ExpiresAt.lt(time)).exec(&self.store.fast()).await?;
         Ok(())
     }
 
     async fn read(&self, owned: Owned, now: Micros) -> Result<Option<Arc<Origin>>> {
         let found =
             Entity::find().filter(owned.row()).filter(Column::ExpiresAt.gt(now)).one(&self.store.read()).await?;
-        let Some(mut row) = found else { return Ok(None) };
+        let Some(mut row) = found.filter(|row| row.is_sealed_by(&self.store.key)) else { return Ok(None) };
         let origin = Arc::new(serde_json::from_str(&row.detail)?);
         if owned.kind == Kind::Continuation {
             return Ok((row.uses > 0).then_some(origin));

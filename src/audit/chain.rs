@@ -65,15 +65,24 @@ pub(super) struct Head {
 /// so that no record ever points at one that is not there.
 pub(super) struct Chain {
     next: Link,
+    /// The serial of the connections that it is written on.
+    serial: u64,
 }
 
 impl Chain {
-    pub(super) fn new() -> Self {
+    /// The chain in `slot`, or a new one if that is another database's or the clock has been set back.
+    /// A chain's ids only rise, so it would go on giving its records the wrong time.
+    pub(super) fn fit_for(slot: &mut Option<Self>, serial: u64, now: Micros) -> &mut Self {
+        slot.take_if(|chain| chain.serial != serial || clock::is_ahead(RecordId(chain.next.previous_id).micros(), now));
+        slot.get_or_insert_with(|| Self::new(serial))
+    }
+
+    fn new(serial: u64) -> Self {
         // The chains of one process take their writer bits in turn, so their ids never meet.
         static NEXT: LazyLock<AtomicU64> = LazyLock::new(|| u64::from_be_bytes(key::random()).into());
         let writer = NEXT.fetch_add(1, Ordering::Relaxed) % (1 << WRITER_BITS);
         let chain = u64::from_be_bytes(key::random()) << WRITER_BITS | writer;
-        Self { next: Link { chain, position: 0, previous_id: 0, previous_hash: Digest::default() } }
+        Self { next: Link { chain, position: 0, previous_id: 0, previous_hash: Digest::default() }, serial }
     }
 
     /// Gives `row` its id, link and hash.

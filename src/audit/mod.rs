@@ -1,7 +1,10 @@
 //! The audit trail: append-only, hash-chained, and written before the tool runs.
 
+mod adopt;
+mod anchor;
 mod chain;
 mod checkpoint;
+mod days;
 mod event;
 mod prune;
 mod query;
@@ -9,6 +12,7 @@ mod record;
 #[cfg(feature = "console")]
 pub(crate) mod tally;
 mod verify;
+mod verify_state;
 mod writer;
 
 use std::sync::Arc;
@@ -22,6 +26,7 @@ use self::chain::{Chain, Head};
 pub use self::checkpoint::Checkpoint;
 pub use self::event::Event;
 pub(crate) use self::event::{About, NewEvent};
+use self::prune::Horizon;
 pub use self::query::Query;
 pub(crate) use self::record::{Basis, Names, NewCall, Outcome};
 pub use self::record::{CallRecord, Status};
@@ -37,33 +42,52 @@ pub(crate) mod kind {
     pub(crate) const CALL: i64 = 1;
     pub(crate) const OUTCOME: i64 = 2;
     pub(crate) const EVENT: i64 = 3;
+    /// What the guard notes for its own checks: an anchor, or a day on which it ran.
+    pub(crate) const NOTE: i64 = 4;
 }
 
 /// Writes, reads and checks the records.
 pub(crate) struct Trail {
     store: Arc<Store>,
     queue: mpsc::Sender<Job>,
-    unsaved_heads: Arc<Mutex<Vec<Head>>>,
+    unsaved_heads: Arc<Mutex<UnsavedHeads>>,
+    horizon: Arc<Horizon>,
     /// Events have a chain of their own, since each is committed with the change that it tells of.
     events: tokio::sync::Mutex<Option<Chain>>,
+}
+
+/// The heads that have moved since they were last saved, each with the serial of its connections.
+type UnsavedHeads = Vec<(u64, Head)>;
+
+/// A call's wait for its record. If the caller leaves, a record that was committed all the same gets an outcome.
+struct Awaited<'t> {
+    committed: oneshot::Receiver<Result<RecordId>>,
+    will_run: bool,
+    queue: &'t mpsc::Sender<Job>,
 }
 
 impl Trail {
     /// Starts the writer, which ends when the trail is dropped.
     pub(crate) fn start(store: Arc<Store>) -> Self {
         let (queue, jobs) = mpsc::channel(QUEUE_LENGTH);
-        let unsaved_heads = Arc::default();
-        let writer = Writer::new(Arc::clone(&store), Arc::clone(&unsaved_heads));
-        tokio::spawn(writer.run(jobs));
-        Self { store, queue, unsaved_heads, events: Default::default() }
+        let (unsaved_heads, horizon) = Default::default();
+        tokio::spawn(Writer::new(Arc::clone(&store), Arc::clone(&horizon), Arc::clone(&unsaved_heads)).run(jobs));
+        Self { store, queue, unsaved_heads, horizon, events: Default::default() }
+    }
+
+    /// Readies a database that has just been opened.
+    pub(crate) async fn prepare(&self) -> Result<()> {
+        self.read_horizon().await?;
+        Box::pin(self.seal_earlier_state()).await
     }
 
     /// Resolves once the record is committed.
-    pub(crate) fn record(&self, call: NewCall<'_>) -> impl Future<Output = Result<RecordId>> + use<> {
-        let (done, committed) = oneshot::channel();
+    pub(crate) fn record<'t>(&'t self, call: NewCall<'_>) -> impl Future<Output = Result<RecordId>> + use<'t> {
+        let ((done, committed), will_run) = (oneshot::channel(), call.refused.is_none());
         // A job that finds the queue full is dropped, and its sender with it.
-        let _ = self.queue.try_send(Job::Record { will_run: call.refused.is_none(), row: call.into_row(), done });
-        async { committed.await.map_err(|_| backlog())? }
+        let _ = self.queue.try_send(Job::Record { will_run, row: call.into_row(), done });
+        let awaited = Awaited { committed, will_run, queue: &self.queue };
+        async { (&mut { awaited }.committed).await.map_err(|_| backlog())? }
     }
 
     /// Queues a call's outcome. If it is lost, the call shows as `unknown`.
@@ -73,22 +97,12 @@ impl Trail {
 
     /// Records an event that goes with no change to the database.
     pub(crate) async fn record_event(&self, event: NewEvent) -> Result<()> {
-        store::timely(async {
-            let transaction = store::begin(&self.store.synced()).await?;
-            let (mut slot, chain) = self.append(&transaction, vec![event]).await?;
-            transaction.commit().await?;
-            *slot = chain;
-            Ok(())
-        })
-        .await
+        self.record_alone(event.into_row()).await
     }
 
-    /// Commits a change together with the events that tell of it.
-    pub(crate) async fn commit(&self, change: Change, events: Vec<NewEvent>) -> Result<()> {
-        let (mut slot, chain) = self.append(&change.transaction, events).await?;
-        self.store.commit(change).await?;
-        *slot = chain;
-        Ok(())
+    /// Commits a change together with the events that tell of it, and an anchor for each row that it wrote.
+    pub(crate) async fn commit(&self, change: Change<'_>, events: Vec<NewEvent>) -> Result<()> {
+        self.commit_rows(change, events.into_iter().map(NewEvent::into_row).collect()).await
     }
 
     /// Resolves once everything queued so far is committed.
@@ -102,11 +116,38 @@ impl Trail {
     pub(crate) async fn sync(&self) -> Result<()> {
         let moved = self.unsaved_heads.lock().clone();
         if !moved.is_empty() {
+            let connections = self.store.connections();
             self.store.checkpoint_log().await?;
-            let rows = moved.iter().map(|head| head.to_row(&self.store.key)).collect();
-            store::timely(store::upsert::<heads::Entity>(&self.store.synced(), rows)).await?;
+            let here = moved.iter().filter(|(serial, _)| *serial == connections.serial);
+            let rows = here.map(|(_, head)| head.to_row(&self.store.key)).collect();
+            store::timely(store::upsert::<heads::Entity>(&connections.synced, rows)).await?;
             self.unsaved_heads.lock().retain(|head| !moved.contains(head));
         }
+        Ok(())
+    }
+
+    /// The time that a record written now is given.
+    fn now(&self) -> Micros {
+        self.horizon.not_before(self.store.clock.now())
+    }
+
+    async fn record_alone(&self, row: trail::Model) -> Result<()> {
+        store::timely(async {
+            let connections = self.store.connections();
+            let transaction = store::begin(&connections.synced).await?;
+            let (mut slot, chain) = self.append(&transaction, connections.serial, vec![row]).await?;
+            transaction.commit().await?;
+            *slot = chain;
+            self.store.confirm(&connections)
+        })
+        .await
+    }
+
+    async fn commit_rows(&self, mut change: Change<'_>, mut rows: Vec<trail::Model>) -> Result<()> {
+        rows.extend(change.take_written().into_iter().map(anchor::row_for));
+        let (mut slot, chain) = self.append(&change.transaction, change.connections().serial, rows).await?;
+        change.commit().await?;
+        *slot = chain;
         Ok(())
     }
 
@@ -114,18 +155,28 @@ impl Trail {
     async fn append(
         &self,
         transaction: &DatabaseTransaction,
-        events: Vec<NewEvent>,
+        serial: u64,
+        mut rows: Vec<trail::Model>,
     ) -> Result<(tokio::sync::MutexGuard<'_, Option<Chain>>, Option<Chain>)> {
         let mut slot = self.events.lock().await;
         let mut chain = slot.take();
-        if !events.is_empty() {
-            let (chain, now) = (chain.get_or_insert_with(Chain::new), self.store.clock.now());
-            let mut rows: Vec<_> = events.into_iter().map(NewEvent::into_row).collect();
+        if !rows.is_empty() {
+            let now = self.now();
+            let chain = Chain::fit_for(&mut chain, serial, now);
             rows.iter_mut().for_each(|row| _ = chain.append(row, now, &self.store.key));
             store::insert::<trail::Entity>(transaction, rows, None).await?;
             store::upsert::<heads::Entity>(transaction, vec![chain.head().to_row(&self.store.key)]).await?;
         }
         Ok((slot, chain))
+    }
+}
+
+impl Drop for Awaited<'_> {
+    fn drop(&mut self) {
+        self.committed.close();
+        if let (Ok(Ok(call)), true) = (self.committed.try_recv(), self.will_run) {
+            let _ = self.queue.try_send(Job::Cancel(call));
+        }
     }
 }
 

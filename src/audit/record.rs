@@ -65,8 +65,12 @@ pub struct CallRecord {
     pub time: Timestamp,
     /// `None` for an unidentified caller.
     pub agent: Option<String>,
-    /// The user behind the agent, where a JWT or the host named one.
+    /// The user behind the agent, where a token or the host named one.
     pub subject: Option<String>,
+    /// The stored token that the caller came with.
+    pub token_id: Option<String>,
+    /// That token's name.
+    pub token_name: Option<String>,
     /// The upstream, or the in-process server's name.
     pub server: String,
     /// The MCP method, such as `tools/call`.
@@ -83,6 +87,8 @@ pub struct CallRecord {
     pub rule: Option<String>,
     /// The ticket that it got, or ran on.
     pub ticket: Option<String>,
+    /// Who approved the ticket that it ran on.
+    pub approved_by: Option<String>,
     /// It ran only because policy was in shadow or monitor mode.
     pub shadow: bool,
     /// The earlier leg of a multi round-trip call.
@@ -157,6 +163,12 @@ pub(crate) struct NewCall<'a> {
     pub(crate) method: Option<Cow<'a, str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) subject: Option<Cow<'a, str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) token_id: Option<Cow<'a, str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) token_name: Option<Cow<'a, str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) approved_by: Option<Cow<'a, str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) code: Option<Code>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -263,6 +275,8 @@ impl CallRecord {
             time: RecordId(id).time(),
             agent,
             subject: call.subject.map(Into::into),
+            token_id: call.token_id.map(Into::into),
+            token_name: call.token_name.map(Into::into),
             server: server.unwrap_or_default(),
             method: call.method.map_or(method::CALL_TOOL.into(), Into::into),
             tool,
@@ -271,6 +285,7 @@ impl CallRecord {
             reason: outcome.reason.or(call.reason.map(Into::into)),
             rule: call.rule.map(Into::into),
             ticket: call.ticket.map(Into::into),
+            approved_by: call.approved_by.map(Into::into),
             shadow,
             continues: call.continues,
             arguments_truncated: call.arguments.as_ref().is_some_and(|stored| stored.truncated),

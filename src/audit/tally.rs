@@ -10,7 +10,7 @@ use sea_orm::{ColumnTrait, ConnectionTrait, EntityTrait, QueryFilter, QueryOrder
 use serde::{Deserialize, Serialize};
 
 use super::{RecordId, Status, Trail, kind};
-use crate::clock::{DAY, HOUR, MINUTE, Micros, SECOND};
+use crate::clock::{self, DAY, HOUR, MINUTE, Micros, SECOND};
 use crate::error::Result;
 use crate::store;
 use crate::store::entities::{meta, pins, tallies, trail};
@@ -61,9 +61,7 @@ impl Trail {
         let counted = self.count_between(from, end, finest).await?;
 
         let transaction = store::begin(&self.store.fast()).await?;
-        let advance = meta::Entity::update_many().col_expr(meta::Column::Number, Expr::value(end.0));
-        let advance = advance.filter(meta::Column::Name.eq(CURSOR)).filter(meta::Column::Number.eq(cursor.0));
-        if advance.exec(&transaction).await?.rows_affected == 1 {
+        if move_cursor(&transaction, cursor, end).await? {
             for (width, _) in WIDTHS.into_iter().filter(|&(width, _)| width >= finest) {
                 add(&transaction, width, widened(&counted, width)).await?;
             }
@@ -73,10 +71,11 @@ impl Trail {
     }
 
     /// Drops the tallies that are too old to be shown, or whose records have all been pruned.
-    pub(crate) async fn forget_old_tallies(&self) -> Result<()> {
+    /// `past` has surely gone by, whatever the clock says.
+    pub(crate) async fn forget_old_tallies(&self, past: Micros) -> Result<()> {
         let (now, oldest) = (self.store.clock.now(), self.oldest_time().await?);
         for (width, kept) in WIDTHS {
-            let old = tallies::Column::StartsAt.lte(oldest.max(now - kept) - width);
+            let old = tallies::Column::StartsAt.lte(oldest.max(past.min(now - kept)) - width);
             let delete = tallies::Entity::delete_many().filter(tallies::Column::WidthUs.eq(width)).filter(old);
             delete.exec(&self.store.fast()).await?;
         }
@@ -99,14 +98,27 @@ impl Trail {
         if self.nth_from(from, ROWS_PER_STEP).await?.is_some() {
             return Ok((found, self.nth_from(from, 0).await?.map(RecordId::micros)));
         }
-        for (time, tally) in self.count_between(from, RecordId(i64::MAX), width).await?.range(start..) {
+        for (time, tally) in
+            self.count_between(from, RecordId::first_at(self.now() + MINUTE), width).await?.range(start..)
+        {
             found.entry(*time).or_default().add(tally);
         }
         Ok((found, None))
     }
 
+    /// After the clock has been set back, the counting starts again.
     async fn tally_cursor(&self) -> Result<RecordId> {
-        Ok(RecordId(meta::Entity::find_by_id(CURSOR).one(&self.store.read()).await?.map_or(0, |row| row.number)))
+        let cursor =
+            RecordId(meta::Entity::find_by_id(CURSOR).one(&self.store.read()).await?.map_or(0, |row| row.number));
+        if !clock::is_ahead(cursor.micros(), self.store.clock.now()) {
+            return Ok(cursor);
+        }
+        let transaction = store::begin(&self.store.fast()).await?;
+        if move_cursor(&transaction, cursor, RecordId(0)).await? {
+            tallies::Entity::delete_many().exec(&transaction).await?;
+            transaction.commit().await?;
+        }
+        Ok(RecordId(0))
     }
 
     async fn oldest_time(&self) -> Result<Micros> {
@@ -129,7 +141,7 @@ impl Trail {
              CASE WHEN call_id IS NULL THEN agent END, CASE WHEN call_id IS NULL THEN server END, \
              CASE WHEN call_id IS NULL THEN tool END, \
              duration_us - duration_us % CASE WHEN duration_us IS NULL THEN 1 {}ELSE 1000000000 END, COUNT(*) \
-             FROM mcp_guard_trail WHERE id >= {} AND id < {} AND kind <> {} GROUP BY 1, 2, 3, 4, 5, 6, 7",
+             FROM mcp_guard_trail WHERE id >= {} AND id < {} AND kind < {} GROUP BY 1, 2, 3, 4, 5, 6, 7",
             roundings.collect::<String>(),
             from.0,
             end.0,
@@ -198,6 +210,13 @@ pub(crate) fn widened(tallies: &Tallies, width: Micros) -> Tallies {
     let mut wider = Tallies::new();
     tallies.iter().for_each(|(start, tally)| wider.entry(start - start % width).or_default().add(tally));
     wider
+}
+
+/// `false` if another process has moved it.
+async fn move_cursor(database: &impl ConnectionTrait, from: RecordId, to: RecordId) -> Result<bool> {
+    let update = meta::Entity::update_many().col_expr(meta::Column::Number, Expr::value(to.0));
+    let update = update.filter(meta::Column::Name.eq(CURSOR)).filter(meta::Column::Number.eq(from.0));
+    Ok(update.exec(database).await?.rows_affected == 1)
 }
 
 async fn add(database: &impl ConnectionTrait, width: Micros, mut counted: Tallies) -> Result<()> {

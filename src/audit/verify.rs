@@ -22,7 +22,7 @@ const CHANGED_HEAD: &str = "is named by a chain head that has been changed";
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Verification {
-    /// How many records were found intact: calls, their outcomes and events.
+    /// How many records were found intact: calls, their outcomes, events and the guard's own notes.
     pub records: u64,
     /// How many chains they form.
     pub chains: usize,
@@ -34,13 +34,15 @@ pub struct Verification {
     pub(super) heads: Vec<Head>,
 }
 
-/// A record that is not as it was written.
+/// A record, token, ticket, pin or context that is not as it was written.
 #[derive(Clone, Debug, Serialize, thiserror::Error)]
-#[error("record {record} {problem}")]
+#[error("{} {problem}", .state.clone().unwrap_or_else(|| format!("record {record}")))]
 #[non_exhaustive]
 pub struct Tampering {
-    /// The first bad record.
+    /// The first bad record. For state, the last record that tells of it, or zero if none does.
     pub record: RecordId,
+    /// Which state it is, such as `token ID`, if it is no record.
+    pub state: Option<String>,
     /// What is wrong with it.
     pub problem: String,
 }
@@ -65,7 +67,7 @@ impl<E: Into<Error>> From<E> for Stop {
 }
 
 pub(super) fn tampered<T>(id: i64, problem: &str) -> Result<T, Stop> {
-    Err(Stop::Tampered(Tampering { record: RecordId(id), problem: problem.into() }))
+    Err(Stop::Tampered(Tampering { record: RecordId(id), state: None, problem: problem.into() }))
 }
 
 impl Trail {
@@ -116,7 +118,7 @@ struct Walk<'a> {
 
 impl Walk<'_> {
     async fn run(&mut self, signed_heads: &[Head], progress: &mut (dyn FnMut(u64) + Send)) -> Result<(), Stop> {
-        self.horizon = self.trail.horizon().await?;
+        self.horizon = self.trail.signed_horizon().await?;
         let mut after = None;
         loop {
             let page = self.page(after).await?;
@@ -145,7 +147,7 @@ impl Walk<'_> {
         for head in signed_heads {
             self.require(head, "is in the checkpoint and not in the trail: its chain has been cut or removed").await?;
         }
-        Ok(())
+        self.trail.verify_state().await
     }
 
     async fn page(&self, after: Option<i64>) -> Result<Vec<trail::Model>, Stop> {
@@ -196,7 +198,7 @@ impl Walk<'_> {
         if let Some(row) = self.trail.rows(trail::Entity::find_by_id(id)).await?.pop() {
             return Ok(Some(row));
         }
-        self.horizon = self.trail.horizon().await?;
+        self.horizon = self.trail.signed_horizon().await?;
         if is_pruned(self.horizon) { Ok(None) } else { tampered(id, if_missing) }
     }
 }

@@ -11,7 +11,9 @@ use sea_orm::{ColumnTrait, ConnectionTrait, EntityName, EntityTrait, Iterable, Q
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, timeout_at};
 
-use super::chain::{Chain, Head, RecordId};
+use super::UnsavedHeads;
+use super::chain::{Chain, RecordId};
+use super::prune::Horizon;
 use super::record::{Names, Outcome, Status};
 use crate::error::{Error, Result};
 use crate::store::entities::trail;
@@ -36,14 +38,16 @@ pub(super) enum Job {
     },
     /// Nobody waits for this one.
     Later(trail::Model),
+    /// The call with this record will not run: its caller has left.
+    Cancel(RecordId),
     Flush(oneshot::Sender<Result<()>>),
 }
 
 pub(super) struct Writer {
     store: Arc<Store>,
-    chain: Chain,
-    /// The heads that have moved since they were last saved.
-    heads: Arc<Mutex<Vec<Head>>>,
+    horizon: Arc<Horizon>,
+    chain: Option<Chain>,
+    heads: Arc<Mutex<UnsavedHeads>>,
     later: Vec<trail::Model>,
     later_due: Option<Instant>,
     failing: bool,
@@ -54,9 +58,9 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    pub(super) fn new(store: Arc<Store>, heads: Arc<Mutex<Vec<Head>>>) -> Self {
+    pub(super) fn new(store: Arc<Store>, horizon: Arc<Horizon>, heads: Arc<Mutex<UnsavedHeads>>) -> Self {
         let (later, later_due, failing, fresh_failure, statements) = Default::default();
-        Self { store, chain: Chain::new(), heads, later, later_due, failing, fresh_failure, statements }
+        Self { store, horizon, chain: None, heads, later, later_due, failing, fresh_failure, statements }
     }
 
     pub(super) async fn run(mut self, mut queue: mpsc::Receiver<Job>) {
@@ -83,6 +87,7 @@ impl Writer {
                     match job {
                         Job::Record { done, .. } => _ = done.send(Err(error.clone())),
                         Job::Later(row) => self.defer(row),
+                        Job::Cancel(_) => {}
                         Job::Flush(done) => _ = done.send(Err(error.clone())),
                     }
                 }
@@ -92,7 +97,7 @@ impl Writer {
 
     /// Writes the records that calls wait for, and gives back who waits for a flush.
     async fn write_calls(&mut self, jobs: &mut Vec<Job>) -> Vec<oneshot::Sender<Result<()>>> {
-        let (mut rows, mut waiters, mut flushes) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut rows, mut waiters, mut flushes, mut abandoned) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for job in jobs.drain(..) {
             match job {
                 Job::Record { row, will_run, done } => {
@@ -100,10 +105,10 @@ impl Writer {
                     waiters.push((will_run, done));
                 }
                 Job::Later(row) => self.defer(row),
+                Job::Cancel(call) => abandoned.push(call.0),
                 Job::Flush(done) => flushes.push(done),
             }
         }
-        let mut abandoned = Vec::new();
         while !rows.is_empty() {
             let count = next_commit(&rows);
             match self.commit(rows.drain(..count)).await {
@@ -160,19 +165,21 @@ impl Writer {
     }
 
     async fn commit(&mut self, rows: impl ExactSizeIterator<Item = trail::Model>) -> Result<Vec<RecordId>> {
-        let (now, backend) = (self.store.clock.now(), self.store.fast().get_database_backend());
+        let (now, connections) = (self.horizon.not_before(self.store.clock.now()), self.store.connections());
+        let (chain, backend) =
+            (Chain::fit_for(&mut self.chain, connections.serial, now), connections.fast.get_database_backend());
         let sql = self.statements.entry(rows.len()).or_insert_with_key(|&count| backend.build(&insert(count)).sql);
         let (mut ids, mut values) = (Vec::with_capacity(rows.len()), Vec::with_capacity(rows.len() * COLUMNS));
         for mut row in rows {
-            ids.push(self.chain.append(&mut row, now, &self.store.key));
+            ids.push(chain.append(&mut row, now, &self.store.key));
             values.extend(into_values(row));
         }
         let statement = Statement { sql: sql.clone(), values: Some(sea_orm::Values(values)), db_backend: backend };
-        let written = timely(async { Ok(self.store.fast().execute_raw(statement).await?) }).await;
-        self.note(written.map(drop)).map(|()| ids)
+        let written = timely(async { Ok(connections.fast.execute_raw(statement).await?) }).await;
+        self.note(written.and_then(|_| self.store.confirm(&connections)), connections.serial).map(|()| ids)
     }
 
-    fn note(&mut self, written: Result<()>) -> Result<()> {
+    fn note(&mut self, written: Result<()>, serial: u64) -> Result<()> {
         match (&written, self.failing) {
             (Err(error), false) => tracing::error!(%error, "can't write the audit trail; calls are refused"),
             (Ok(()), true) => tracing::info!("the audit trail can be written again"),
@@ -180,12 +187,11 @@ impl Writer {
         }
         (self.failing, self.fresh_failure) = (written.is_err(), written.clone().err());
         if self.failing {
-            self.chain = Chain::new();
-        } else {
-            let head = self.chain.head();
+            self.chain = None;
+        } else if let Some(head) = self.chain.as_ref().map(Chain::head) {
             let mut heads = self.heads.lock();
-            heads.retain(|older| older.chain != head.chain);
-            heads.push(head);
+            heads.retain(|(_, older)| older.chain != head.chain);
+            heads.push((serial, head));
         }
         written
     }

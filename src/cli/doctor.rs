@@ -94,7 +94,7 @@ async fn database(settings: &Settings, findings: &mut Findings) -> Result<(), Er
         Key::read(&settings.key_file).map_err(|error| error.to_string()).and_then(|key| match (key, expected_key) {
             (None, None) => Ok(format!("{file} will be made on first use")),
             (Some(_), None) => Ok(format!("{file} is there, but no guard has used this database yet")),
-            (Some(key), Some(expected)) if expected == key.id() => Ok(format!("{file} fits the database")),
+            (Some(key), Some(expected)) if key.has_id(&expected) => Ok(format!("{file} fits the database")),
             _ => Err(format!(
                 "{file} is missing or is not this database's key; copy it from another replica or a backup"
             )),

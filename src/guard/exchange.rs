@@ -11,7 +11,6 @@ use super::{Guard, Server};
 use crate::config::Config;
 use crate::error::Result;
 use crate::identity::Caller;
-use crate::integrity::capability_bits;
 use crate::mcp::request::{Ask, Era, Message};
 use crate::mcp::{header, method};
 use crate::ownership::{Kind, Origin, Owned};
@@ -29,8 +28,6 @@ pub(super) struct Exchange {
     pub(super) session: Option<HeaderValue>,
     /// The request's id, as it was written.
     pub(super) id: Option<Box<str>>,
-    /// What the client declared in this request, if it did.
-    pub(super) capabilities: Option<u8>,
     pub(super) span: Span,
 }
 
@@ -79,11 +76,9 @@ impl Exchange {
             Some((_, method::DISCOVER)) => Purpose::Discover,
             Some(_) => Purpose::Other,
         };
-        let declares = message.filter(|_| era == Era::Stateless || purpose == Purpose::Initialize);
         Self {
             session: head.headers.get(header::SESSION_ID).cloned(),
             id: message.and_then(Message::raw_id).map(Into::into),
-            capabilities: declares.map(|message| capability_bits(message.capabilities())),
             span: message.map_or_else(Span::none, |message| {
                 request_span(message, &head.headers, (&server.name, &caller), &config)
             }),

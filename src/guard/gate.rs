@@ -5,6 +5,7 @@ use std::task::{Context, Poll};
 
 use axum::body::Body;
 use futures_util::future::BoxFuture;
+use http::request::Parts;
 use http::{Request, Response, StatusCode};
 use tracing::Instrument;
 
@@ -14,11 +15,14 @@ use super::exchange::Exchange;
 use super::refusal::{Cause, Refusal, Stop};
 use super::request::Unguarded;
 use crate::audit::{Outcome, Status};
+use crate::mcp::client::{Client, Dispensable, Failure, ToolPages, Transport};
+use crate::mcp::request::{Era, Message};
 use crate::mcp::{code, error_response};
 use crate::policy::Code;
+use crate::settings::Limits;
 
-/// The service behind the guard.
-pub(crate) trait Inner: Send {
+/// The service behind the guard. The guard's own requests take its [`Transport`], and their failures are no client's.
+pub(crate) trait Inner: Transport + Send {
     /// `false` if it has failed for good.
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<bool>;
 
@@ -27,6 +31,9 @@ pub(crate) trait Inner: Send {
 }
 
 pub(super) struct Gate<'a>(&'a mut dyn Inner);
+
+/// A client that can only list tools.
+pub(super) struct Lister<'g>(Client<'g>);
 
 impl<'a> Gate<'a> {
     pub(super) fn new(inner: &'a mut dyn Inner) -> Self {
@@ -57,18 +64,41 @@ impl<'a> Gate<'a> {
         Err(exchange.stop(&refusal.of_call(cleared.abandon(Outcome::new(status)))))
     }
 
-    pub(super) async fn pass(mut self, unguarded: Unguarded) -> Response<Body> {
-        self.send(unguarded.into_request()).await
-    }
-
-    pub(super) async fn send(&mut self, request: Request<Body>) -> Response<Body> {
+    pub(super) async fn pass(self, unguarded: Unguarded) -> Response<Body> {
         if !poll_fn(|cx| self.0.poll_ready(cx)).await {
             return failure();
         }
-        self.0.call(request).await.unwrap_or_else(failure)
+        self.0.call(unguarded.into_request()).await.unwrap_or_else(failure)
+    }
+
+    /// Lists as the client that sent `message` would.
+    pub(super) fn lister_beside(&self, head: &Parts, message: &Message<'_>, limits: Limits) -> Lister<'_> {
+        Lister(Client::beside(&*self.0, head, message, limits))
+    }
+
+    pub(super) async fn lister_with_every_capability(
+        &self,
+        head: &Parts,
+        era: Era,
+        limits: Limits,
+    ) -> Result<Lister<'_>, Failure> {
+        let mut head = head.clone();
+        head.extensions.insert(Dispensable);
+        Client::with_every_capability(&*self.0, &head, era, limits).await.map(Lister)
     }
 }
 
-fn failure() -> Response<Body> {
+impl Lister<'_> {
+    pub(super) fn tool_pages(&self) -> ToolPages<'_> {
+        self.0.tool_pages()
+    }
+
+    pub(super) async fn close(self) {
+        self.0.close().await;
+    }
+}
+
+/// What stands for an inner service's error.
+pub(crate) fn failure() -> Response<Body> {
     error_response(StatusCode::INTERNAL_SERVER_ERROR, None, code::INTERNAL_ERROR, "The server failed.")
 }

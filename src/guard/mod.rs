@@ -5,7 +5,6 @@ mod claim;
 mod exchange;
 mod gate;
 mod hooks;
-mod listing;
 mod open;
 pub(crate) mod operator;
 mod pipeline;
@@ -14,6 +13,7 @@ mod reply;
 mod request;
 mod running;
 mod upkeep;
+mod view;
 
 use std::collections::HashMap;
 use std::fmt;
@@ -24,20 +24,21 @@ use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 
 use self::claim::OpenCalls;
-pub(crate) use self::gate::Inner;
+pub(crate) use self::gate::{Inner, failure as inner_failure};
 use self::hooks::BeforeHook;
 pub use self::hooks::{Call, Hook};
-use self::listing::Listings;
 pub use self::open::GuardBuilder;
-pub(crate) use self::pipeline::refuse_unopened;
+pub(crate) use self::pipeline::refuse_unavailable;
 use self::upkeep::Upkeep;
+use self::view::Views;
 use crate::approvals::Approvals;
 use crate::audit::Trail;
 use crate::config::Config;
 use crate::context::Contexts;
+use crate::error::{Error, Result};
 use crate::identity::Identities;
 use crate::integrity::Catalogue;
-use crate::limits::{Limiter, OpenRequests, Uploads};
+use crate::limits::{Limiter, OpenRequests, Refusals, Uploads};
 use crate::notify::{Notice, Notifier};
 use crate::ownership::Owners;
 use crate::reservation::Reservations;
@@ -75,12 +76,14 @@ struct Core {
     identities: Identities,
     hooks: Vec<BeforeHook>,
     limiter: Limiter,
+    refusals: Refusals,
     open_requests: OpenRequests,
     uploads: Uploads,
     open_calls: OpenCalls,
     contexts: Contexts,
     owners: Arc<Owners>,
-    servers: Mutex<HashMap<String, Arc<Server>>>,
+    /// By name and `is_upstream`, which a reload can change.
+    servers: Mutex<HashMap<(String, bool), Arc<Server>>>,
     upkeep: Upkeep,
     notifier: Notifier,
     meters: Meters,
@@ -94,7 +97,7 @@ pub(crate) struct Server {
     name: String,
     is_upstream: bool,
     catalogue: Catalogue,
-    listings: Listings,
+    views: Views,
 }
 
 impl Guard {
@@ -104,16 +107,16 @@ impl Guard {
     }
 
     pub(crate) fn server(&self, name: &str) -> Arc<Server> {
+        let is_upstream = self.config().settings().upstreams.contains_key(name);
         let new = || {
-            let is_upstream = self.config().settings().upstreams.contains_key(name);
             Arc::new(Server {
                 name: name.into(),
                 is_upstream,
                 catalogue: Catalogue::new(name, Arc::clone(&self.0.store), Arc::clone(&self.0.trail)),
-                listings: Listings::new(),
+                views: Views::new(),
             })
         };
-        Arc::clone(self.0.servers.lock().entry(name.into()).or_insert_with(new))
+        Arc::clone(self.0.servers.lock().entry((name.into(), is_upstream)).or_insert_with(new))
     }
 
     pub(crate) fn store(&self) -> &Store {
@@ -130,6 +133,15 @@ impl Guard {
 
     pub(crate) fn is_open(&self) -> bool {
         !self.0.closed.load(Ordering::Acquire)
+    }
+
+    /// A guard that is closed, or whose file has gone, would miss revocations.
+    fn check_available(&self) -> Result<()> {
+        if self.is_open() {
+            self.store().check_available()
+        } else {
+            Err(Error::Database("the guard has been closed".into()))
+        }
     }
 
     fn announce(&self, notice: Notice) {

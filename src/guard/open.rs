@@ -53,11 +53,13 @@ impl Guard {
     }
 
     /// Writes all that is waiting to be written, ends the background tasks and closes the guard's own connections.
+    /// From then on it refuses every request, and its streams end.
     pub async fn close(&self) -> Result<()> {
         self.0.closed.store(true, Ordering::Release);
+        self.store().revisions.access_changed.send_replace(());
         let (flushed, ()) = tokio::join!(self.flush(), self.0.notifier.close());
         if self.0.owns_connections {
-            self.store().close().await?;
+            self.store().connections().close().await?;
         }
         flushed
     }
@@ -103,7 +105,7 @@ impl GuardBuilder {
         let (settings, owns_connections) = (self.config.settings(), self.connection.is_none());
         let connections = match self.connection {
             Some(pool) => {
-                let pool = Connections::from(pool);
+                let pool = Connections::borrow(pool).await?;
                 if !pool.is_sqlite()
                     && settings.database_url.expose().starts_with("sqlite:")
                     && self.config.path().is_some()
@@ -117,6 +119,7 @@ impl GuardBuilder {
         let in_memory = owns_connections && store::is_in_memory(settings.database_url.expose());
         let store = Arc::new(Store::open(connections, (!in_memory).then_some(&settings.key_file), self.clock).await?);
         let trail = Arc::new(Trail::start(store.clone()));
+        trail.prepare().await?;
         let guard = Guard(Arc::new(Core {
             limiter: Limiter::start(store.clone()),
             config: ArcSwap::from_pointee(self.config),
@@ -125,6 +128,7 @@ impl GuardBuilder {
             reservations: Reservations::new(),
             hooks: self.hooks,
             open_requests: Default::default(),
+            refusals: Default::default(),
             uploads: Default::default(),
             open_calls: Default::default(),
             contexts: Contexts::new(store.clone(), trail.clone()),

@@ -17,10 +17,11 @@ use super::gate::{Gate, Inner};
 use super::refusal::{Addressee, Refusal, Stop};
 use super::reply::Inspector;
 use super::request::{Route, read_body, read_json, read_message, route};
-use super::{Guard, Server};
+use super::{Guard, Server, view};
 use crate::config::Config;
 use crate::error::Error;
 use crate::limits::Room;
+use crate::mcp::method;
 use crate::mcp::request::Message;
 
 impl Guard {
@@ -32,6 +33,10 @@ impl Guard {
     ) -> Response<Body> {
         let (config, gate) = (self.config(), Gate::new(inner));
         match route(request, &config, &server) {
+            Route::Governed(request) if let Err(error) = self.check_available() => {
+                self.log(&error);
+                Box::pin(refuse_unavailable(request, error, &config)).await
+            }
             Route::Governed(request) => {
                 self.govern(config, server, request, gate).await.unwrap_or_else(Stop::into_response)
             }
@@ -45,7 +50,7 @@ impl Guard {
         config: Config,
         server: Arc<Server>,
         request: Request<Body>,
-        mut gate: Gate<'_>,
+        gate: Gate<'_>,
     ) -> Result<Response<Body>, Stop> {
         let (mut head, body) = request.into_parts();
         let caller = self.identify(&mut head, &config, &server).await?;
@@ -57,7 +62,10 @@ impl Guard {
 
         let mut exchange = Exchange::new(self, config, server, caller, &mut head, message.as_ref());
         let claim = Claim::new(&exchange, message.as_ref()).await.map_err(|refusal| exchange.stop(&refusal))?;
-        let cleared = admit(&mut exchange, &claim, (head, &body, message.as_ref()), &mut gate).await?;
+        if message.as_ref().is_some_and(|message| message.method == method::LIST_TOOLS) {
+            Box::pin(view::survey_on_first_use(&exchange, &head, &gate)).await;
+        }
+        let cleared = admit(&mut exchange, &claim, (head, &body, message.as_ref()), &gate).await?;
 
         let inspector = Inspector::new(exchange, claim, &body, message.as_ref());
         // The parsed form can be many times the body's size, and the tool may take long.
@@ -68,8 +76,8 @@ impl Guard {
     }
 }
 
-/// The answer while the database can't be opened: `unavailable`, in the form that the request takes.
-pub(crate) async fn refuse_unopened(request: Request<Body>, error: Error, config: &Config) -> Response<Body> {
+/// The answer while the guard has no database: `unavailable`, in the form that the request takes.
+pub(crate) async fn refuse_unavailable(request: Request<Body>, error: Error, config: &Config) -> Response<Body> {
     let (head, body) = request.into_parts();
     let (body, _) = read_body(&head, body, async { Room::default() }, config).await.unwrap_or_default();
     let json = read_json(&head, &body, config).unwrap_or_default();

@@ -9,6 +9,7 @@ use super::exchange::Exchange;
 use crate::audit::{Names, Outcome, RecordId, Trail};
 use crate::clock::{Clock, Micros};
 use crate::error::Result;
+use crate::integrity::Version;
 use crate::ownership::Origin;
 use crate::policy::{Question, TargetKind};
 use crate::store::LONGEST_NAME;
@@ -22,6 +23,8 @@ pub(super) struct Running {
     /// What its task or continuation must remember.
     pub(super) origin: Origin,
     pub(super) observed: Observed,
+    /// The definition that its caller was shown, where that is known.
+    pub(super) version: Option<Arc<Version>>,
     /// The labels that its result adds.
     labels: Vec<String>,
     /// Taken by whoever records the outcome.
@@ -41,6 +44,7 @@ impl Running {
             takes_tool_error: exchange.addressee().takes_tool_error,
             started: clock.now(),
             origin,
+            version: None,
             observed: guard.0.meters.observe(question, is_listed, config, span),
             labels: config.policy().context.labels_added_by(question.kind, question.target()).cloned().collect(),
             names: Mutex::new(Some(stored_names(exchange, question.name))),

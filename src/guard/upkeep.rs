@@ -14,7 +14,7 @@ use tokio::time::{Instant, MissedTickBehavior};
 use super::Guard;
 use super::refusal::{Cause, Refusal};
 use crate::audit::{About, NewEvent};
-use crate::clock::{DAY, Micros, SECOND};
+use crate::clock::{self, DAY, Micros, SECOND};
 use crate::config::reload::Watch;
 use crate::config::{Config, ConfigError};
 use crate::error::{Error, Result};
@@ -27,8 +27,16 @@ use crate::telemetry;
 /// The most callers whose floods of refusals are counted apart.
 const MOST_COUNTS: usize = 1000;
 
+/// For how many looks SQLite's path must hold still before the file there is opened. It may be being copied.
+const STEADY_LOOKS: u32 = 3;
+
 #[derive(Default)]
 pub(super) struct Upkeep {
+    /// The earliest time at which the token of an open stream expires.
+    next_expiry: AtomicI64,
+    /// The length of a file that has displaced the database, and for how many looks it has had that.
+    new_file: Mutex<(Option<u64>, u32)>,
+    moving: tokio::sync::Mutex<()>,
     watch: Mutex<Watch>,
     reloading: tokio::sync::Mutex<()>,
     failed_authentications: Mutex<BTreeMap<&'static str, u64>>,
@@ -42,12 +50,22 @@ type Chore = for<'a> fn(&'a Guard) -> BoxFuture<'a, Result<()>>;
 impl Guard {
     /// Takes in what other processes have changed. A guard does this by itself four times a second.
     pub async fn refresh(&self) -> Result<()> {
-        self.store().refresh().await
+        let (store, trail) = (self.store(), self.trail());
+        if self.0.upkeep.next_expiry.load(Ordering::Acquire) <= store.clock.now() {
+            self.0.upkeep.next_expiry.store(Micros::MAX, Ordering::Release);
+            store.revisions.access_changed.send_replace(());
+        }
+        if self.is_displaced() {
+            Box::pin(self.move_to_new_file()).await?;
+        }
+        store.refresh().await?;
+        timely(trail.follow_horizon()).await
     }
 
     /// Writes all that is waiting to be written, through to the disk.
     pub async fn flush(&self) -> Result<()> {
         timely(self.0.reservations.settled().map(Ok)).await?;
+        self.0.limiter.flush().await;
         self.trail().flush().await?;
         self.record_counts().await?;
         self.0.identities.tokens.save_uses().await?;
@@ -86,7 +104,7 @@ impl Guard {
     pub(super) fn start_upkeep(&self, housekeeping: bool) {
         let [quarter_second, half_second] = [250, 500].map(Duration::from_millis);
         let [soon, minute, hour] = [5, 60, 3600].map(Duration::from_secs);
-        self.every(quarter_second, quarter_second, |guard| Box::pin(guard.refresh()));
+        self.every(quarter_second, quarter_second, |guard| Box::pin(guard.follow_database()));
         if !housekeeping {
             return;
         }
@@ -95,6 +113,13 @@ impl Guard {
         self.every(soon, soon, |guard| Box::pin(guard.0.identities.tokens.save_uses()));
         self.every(soon, minute, |guard| Box::pin(guard.tidy()));
         self.every(soon, hour, |guard| Box::pin(guard.apply_retention()));
+    }
+
+    /// Has open streams check their callers again at this time.
+    pub(super) fn wake_streams_at(&self, time: Option<Micros>) {
+        if let Some(time) = time.filter(|&time| time > self.store().clock.now()) {
+            self.0.upkeep.next_expiry.fetch_min(time, Ordering::AcqRel);
+        }
     }
 
     /// Strangers and floods are recorded as counts, so that they can't fill the disk.
@@ -128,10 +153,12 @@ impl Guard {
     }
 
     /// An outage fails every call, so one line stands for five seconds of them.
-    fn log(&self, error: &Error) {
+    pub(super) fn log(&self, error: &Error) {
         let (now, last) = (self.store().clock.now(), &self.0.upkeep.last_report);
         if last
-            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |last| (now >= last + 5 * SECOND).then_some(now))
+            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |last| {
+                (!clock::is_recent(last, 5 * SECOND, now)).then_some(now)
+            })
             .is_ok()
         {
             tracing::error!("{}", self.config().redactor().text(&error.to_string()));
@@ -171,18 +198,61 @@ impl Guard {
         NewEvent::new("reloaded", About::Policy, json!({ "from": old.digest(), "to": new.digest() }))
     }
 
+    async fn follow_database(&self) -> Result<()> {
+        let length = self.is_displaced().then(|| self.store().connections().file_length());
+        let steady_looks = {
+            let mut seen = self.0.upkeep.new_file.lock();
+            *seen = (length.flatten(), if length == Some(seen.0) { seen.1 + 1 } else { 0 });
+            seen.1
+        };
+        if length.is_some() && steady_looks < STEADY_LOOKS {
+            return self.store().leave_displaced_file().await;
+        }
+        self.refresh().await
+    }
+
+    fn is_displaced(&self) -> bool {
+        self.store().confirm(&self.store().connections()).and(self.store().check_available()).is_err()
+    }
+
+    async fn move_to_new_file(&self) -> Result<()> {
+        let (_alone, store) = (self.0.upkeep.moving.lock().await, self.store());
+        match store.confirm(&store.connections()) {
+            // Only the host can open its pool again.
+            Err(error) if !self.0.owns_connections || !self.is_open() => return Err(error),
+            Err(_) => {
+                store.reopen(self.config().settings()).await?;
+                tracing::warn!(
+                    "the database's file was deleted or replaced; the guard goes on with the one that is there now"
+                );
+            }
+            Ok(()) => {}
+        }
+        self.trail().prepare().await?;
+        store.resume();
+        Ok(())
+    }
+
     async fn tidy(&self) -> Result<()> {
         let now = self.store().clock.now();
-        self.0.limiter.forget_expired(now).await?;
-        self.0.owners.forget_expired(now).await?;
-        self.approvals().forget_expired(now).await?;
-        #[cfg(feature = "console")]
-        self.trail().forget_old_tallies().await?;
+        self.0.refusals.forget_expired(now);
+        self.0.servers.lock().values().for_each(|server| server.views.forget_idle(now));
+        self.trail().mark_today().await?;
+        let past = self.trail().days_ago(1).await?;
+        self.0.limiter.forget_expired(past).await?;
+        // Tickets outlast their lapse, so that a late answer is told what happened.
+        if let Some(past) = past {
+            self.0.owners.forget_lapsed_before(past).await?;
+            self.approvals().forget_lapsed_before(past).await?;
+            #[cfg(feature = "console")]
+            self.trail().forget_old_tallies(past).await?;
+        }
         self.record_counts().await
     }
 
     async fn apply_retention(&self) -> Result<()> {
-        match self.retention_start() {
+        let Retention::Days(days) = self.config().settings().audit.retention_days else { return Ok(()) };
+        match self.trail().days_ago(days.get()).await? {
             Some(start) => self.trail().prune(start, None).await.map(drop),
             None => Ok(()),
         }

@@ -24,6 +24,15 @@ struct Who {
     claims: Option<Map<String, Value>>,
     abilities: Option<Arc<[String]>>,
     credential: Credential,
+    token: Option<TokenName>,
+    expires_at: Option<Micros>,
+}
+
+/// The stored token that a caller came with.
+#[derive(Clone)]
+pub(crate) struct TokenName {
+    pub(crate) id: String,
+    pub(crate) name: String,
 }
 
 /// A digest of a caller's agent and subject. It is also the id of the caller's context.
@@ -38,9 +47,7 @@ pub(super) enum Credential {
     Vouched,
     ConfigToken(Digest),
     StoredToken(Digest),
-    Jwt {
-        expires_at: Micros,
-    },
+    Jwt,
 }
 
 impl Caller {
@@ -97,13 +104,41 @@ impl Caller {
         self.0.abilities.as_ref()
     }
 
+    pub(crate) fn token(&self) -> Option<&TokenName> {
+        self.0.token.as_ref()
+    }
+
+    /// When its token stops working.
+    pub(crate) fn expires_at(&self) -> Option<Micros> {
+        self.0.expires_at
+    }
+
     pub(super) fn identified(agent: Option<String>, credential: Credential) -> Self {
         let id = CallerId::of(agent.as_deref(), None);
-        Self(Arc::new(Who { id, agent, subject: None, claims: None, abilities: None, credential }))
+        Self(Arc::new(Who {
+            id,
+            agent,
+            subject: None,
+            claims: None,
+            abilities: None,
+            credential,
+            token: None,
+            expires_at: None,
+        }))
     }
 
     pub(super) fn with_abilities(mut self, abilities: Option<Arc<[String]>>) -> Self {
         Arc::make_mut(&mut self.0).abilities = abilities;
+        self
+    }
+
+    pub(super) fn with_token(mut self, token: TokenName) -> Self {
+        Arc::make_mut(&mut self.0).token = Some(token);
+        self
+    }
+
+    pub(super) fn until(mut self, expires_at: Option<Micros>) -> Self {
+        Arc::make_mut(&mut self.0).expires_at = expires_at;
         self
     }
 

@@ -10,7 +10,7 @@ use serde_json::Value;
 use tokio::sync::Mutex;
 use url::Url;
 
-use crate::clock::{MINUTE, Micros, SECOND};
+use crate::clock::{self, MINUTE, Micros, SECOND};
 use crate::error::{Error, Result};
 use crate::outbound;
 
@@ -43,7 +43,7 @@ impl Jwks {
             if wanted() {
                 self.fetch(url, &mut next_fetch, now).await;
             }
-        } else if now - self.set.load().fetched_at > FRESH_FOR
+        } else if !clock::is_recent(self.set.load().fetched_at, FRESH_FOR, now)
             && let Ok(mut next_fetch) = Arc::clone(&self.next_fetch).try_lock_owned()
         {
             let (jwks, url) = (self.clone(), url.clone());
@@ -53,7 +53,7 @@ impl Jwks {
     }
 
     async fn fetch(&self, url: &Url, next_fetch: &mut Micros, now: Micros) {
-        if now < *next_fetch {
+        if now < *next_fetch && !clock::is_ahead(*next_fetch, now) {
             return;
         }
         let is_first = self.set.load().url.as_ref() != Some(url);

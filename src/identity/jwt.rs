@@ -63,7 +63,9 @@ impl Verifier {
         jwks: &Jwks,
         now: Micros,
     ) -> Result<Caller, Rejection> {
-        if let Some((caller, _)) = self.verified.get(&digest).filter(|(_, until)| now < *until) {
+        if let Some((caller, _)) =
+            self.verified.get(&digest).filter(|(_, until)| (1..=REMEMBERED_FOR).contains(&(until - now)))
+        {
             return Ok(caller);
         }
         let header = jsonwebtoken::decode_header(token).map_err(|_| Rejection::UnknownToken)?;
@@ -80,7 +82,7 @@ impl Verifier {
         if claims.get("nbf").is_some_and(|start| time(start).is_none_or(|start| start > now + CLOCK_SKEW)) {
             return Err(Rejection::UnknownToken);
         }
-        let mut caller = Caller::identified(self.agent_in(&claims), Credential::Jwt { expires_at });
+        let mut caller = Caller::identified(self.agent_in(&claims), Credential::Jwt).until(Some(expires_at));
         match claims.get("sub") {
             Some(Value::String(subject)) => caller = caller.with_subject(subject),
             Some(_) => return Err(Rejection::UnknownToken),

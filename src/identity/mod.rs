@@ -129,7 +129,8 @@ impl Identities {
         self.resolver.is_some()
     }
 
-    /// Whether a caller would still be let in as it was. Doubt, such as a database that is down, ends no stream.
+    /// Whether a caller would still be let in as it was, a JWT's expiry apart.
+    /// Doubt, such as a database that is down, ends no stream.
     pub(crate) async fn is_still_valid(&self, caller: &Caller, credentials: &Credentials) -> bool {
         match caller.credential() {
             Credential::None => self.admits_strangers(credentials) && credentials.stranger.id() == caller.id(),
@@ -140,7 +141,7 @@ impl Identities {
             Credential::StoredToken(digest) => {
                 matches!(self.tokens.agent(digest).await, Ok(_) | Err(Rejection::Unavailable(_)))
             }
-            Credential::Jwt { expires_at } => credentials.jwt.is_some() && self.clock.now() < expires_at,
+            Credential::Jwt => credentials.jwt.is_some(),
         }
     }
 

@@ -16,13 +16,14 @@ use sea_orm::{ColumnTrait, EntityTrait, QueryFilter, QueryOrder};
 use serde::Serialize;
 use serde_json::json;
 
+use super::caller::TokenName;
 use super::{Caller, Credential, Rejection, hash};
 use crate::audit::{About, NewEvent, Trail};
 use crate::clock::{self, MINUTE, Micros};
 use crate::error::{Error, Result};
 use crate::key::{self, Digest};
 use crate::store::entities::tokens::{Column, Entity, Model};
-use crate::store::{self, Store, Topic};
+use crate::store::{self, Sealed, Store, Topic};
 
 pub(super) const PREFIX: &str = "mcpg_";
 const RANDOM_LENGTH: usize = 40;
@@ -32,6 +33,7 @@ const RANDOM_LENGTH: usize = 40;
 #[must_use]
 pub struct NewToken {
     pub(crate) agent: Option<String>,
+    subject: Option<String>,
     name: String,
     abilities: Vec<String>,
     lifetime: Option<Duration>,
@@ -45,6 +47,8 @@ pub struct Token {
     pub id: String,
     /// `None` for an operator's token.
     pub agent: Option<String>,
+    /// The user that it stands for, if it is a caller of its own.
+    pub subject: Option<String>,
     /// Its own name, or the operator's.
     pub name: String,
     /// Patterns that narrow the agent's scope.
@@ -74,17 +78,22 @@ pub struct IssuedToken {
 impl NewToken {
     /// A token that leads to this agent.
     pub fn for_agent(agent: impl Into<String>) -> Self {
-        Self { agent: Some(agent.into()), name: "default".into(), abilities: Vec::new(), lifetime: None }
+        Self { agent: Some(agent.into()), subject: None, name: "default".into(), abilities: Vec::new(), lifetime: None }
     }
 
     /// A token with which this operator signs in to the console. It can call no tool.
     pub fn for_operator(name: impl Into<String>) -> Self {
-        Self { agent: None, name: name.into(), abilities: Vec::new(), lifetime: None }
+        Self { agent: None, subject: None, name: name.into(), abilities: Vec::new(), lifetime: None }
     }
 
     /// Tells it apart from the agent's other tokens.
     pub fn name(self, name: impl Into<String>) -> Self {
         Self { name: name.into(), ..self }
+    }
+
+    /// Makes it a caller of its own, which shares no limits, labels or sessions with the agent's other tokens.
+    pub fn subject(self, subject: impl Into<String>) -> Self {
+        Self { subject: Some(subject.into()), ..self }
     }
 
     /// Narrows the agent's scope to what this pattern, or another ability, matches.
@@ -142,16 +151,20 @@ impl Tokens {
     }
 
     pub(crate) async fn create(&self, token: NewToken, by: &str) -> Result<IssuedToken> {
-        if token.name.is_empty() || !store::fits(&token.name) {
-            return Err(Error::Invalid("a token's name must be 1 to 255 bytes long".into()));
+        if token.subject.iter().chain([&token.name]).any(|name| name.is_empty() || !store::fits(name)) {
+            return Err(Error::Invalid("a token's name and subject must be 1 to 255 bytes long".into()));
+        }
+        if token.agent.is_none() && token.subject.is_some() {
+            return Err(Error::Invalid("an operator's token calls no tool, and so has no subject".into()));
         }
         let secret = new_secret();
         let now = self.store.clock.now();
         let expiry = |lifetime: Duration| now.saturating_add(lifetime.as_micros().try_into().unwrap_or(Micros::MAX));
-        let row = Model {
+        let mut row = Model {
             id: hex::encode(key::random::<5>()),
             hash: hex::encode(hash(&secret)),
             agent: token.agent,
+            subject: token.subject,
             name: token.name,
             abilities: if token.abilities.is_empty() { json!(["*"]) } else { json!(token.abilities) }.to_string(),
             created_at: now,
@@ -159,8 +172,8 @@ impl Tokens {
             ..Model::default()
         };
         let stored = Token::read(row.clone())?;
-        let change = self.store.begin(Topic::Tokens).await?;
-        store::insert::<Entity>(&change.transaction, vec![row], None).await?;
+        let mut change = self.store.begin(Topic::Tokens).await?;
+        change.put(&mut row).await?;
         self.trail
             .commit(change, vec![NewEvent::new("token_created", About::Token(&stored.id), json!(stored)).by(by)])
             .await?;
@@ -174,18 +187,19 @@ impl Tokens {
             .all(&self.store.read())
             .await?
             .into_iter()
+            .filter(|row| row.is_sealed_by(&self.store.key))
             .map(Token::read)
             .collect()
     }
 
     pub(crate) async fn revoke(&self, id: &str, by: &str) -> Result<Token> {
-        let change = self.store.begin(Topic::Tokens).await?;
+        let mut change = self.store.begin(Topic::Tokens).await?;
         let found = Entity::find_by_id(&*store::fitted(id, store::LONGEST_NAME)).one(&change.transaction).await?;
         let mut row =
             found.ok_or_else(|| Error::NotFound("there is no token with that id; see `token list`".into()))?;
-        if row.revoked_at.is_none() {
+        if row.revoked_at.is_none() || !row.is_sealed_by(&self.store.key) {
             row.revoked_at = Some(self.store.clock.now());
-            store::upsert::<Entity>(&change.transaction, vec![row.clone()]).await?;
+            change.put(&mut row).await?;
             let detail = json!({ "agent": row.agent, "name": row.name });
             self.trail.commit(change, vec![NewEvent::new("token_revoked", About::Token(id), detail).by(by)]).await?;
         }
@@ -209,7 +223,7 @@ impl Tokens {
         if known.row.expires_at.is_some_and(|expiry| expiry <= now) {
             return Err(Rejection::ExpiredToken);
         }
-        if now - known.use_noted_at.load(Ordering::Relaxed) >= MINUTE {
+        if !clock::is_recent(known.use_noted_at.load(Ordering::Relaxed), MINUTE, now) {
             known.use_noted_at.store(now, Ordering::Relaxed);
             self.unsaved_uses.lock().insert(known.row.id.clone(), now);
         }
@@ -218,12 +232,13 @@ impl Tokens {
 }
 
 async fn read(digest: Digest, store: &Store) -> Result<Option<Arc<Known>>> {
-    let found = Entity::find().filter(Column::Hash.eq(hex::encode(digest))).one(&store.read()).await?;
-    let Some(row) = found else { return Ok(None) };
+    let found = Entity::find().filter(Column::Hash.eq(hex::encode(digest))).all(&store.read()).await?;
+    let Some(row) = found.into_iter().find(|row| row.is_sealed_by(&store.key)) else { return Ok(None) };
     let abilities: Arc<[String]> = serde_json::from_str(&row.abilities)?;
     let narrows = !abilities.iter().any(|ability| ability == "*");
     let caller = Caller::identified(row.agent.clone(), Credential::StoredToken(digest));
-    let caller = caller.with_abilities(narrows.then_some(abilities));
+    let caller = row.subject.iter().fold(caller, Caller::with_subject).with_abilities(narrows.then_some(abilities));
+    let caller = caller.with_token(TokenName { id: row.id.clone(), name: row.name.clone() }).until(row.expires_at);
     Ok(Some(Arc::new(Known { row, caller, use_noted_at: AtomicI64::new(0) })))
 }
 
@@ -254,6 +269,7 @@ impl Token {
             abilities: serde_json::from_str(&row.abilities)?,
             id: row.id,
             agent: row.agent,
+            subject: row.subject,
             name: row.name,
             created_at: clock::timestamp(row.created_at),
             expires_at: row.expires_at.map(clock::timestamp),

@@ -2,15 +2,18 @@
 
 mod catalogue;
 mod diff;
+mod page;
 mod pins;
 mod review;
 mod version;
 
-pub(crate) use self::catalogue::{Catalogue, Page};
+pub(crate) use self::catalogue::{Catalogue, Observed, Sighting};
 pub use self::diff::FieldChange;
-pub(crate) use self::pins::{Baseline, capability_bits};
+pub(crate) use self::page::{Definition, Page};
+pub(crate) use self::pins::{Baseline, Pins};
 pub(crate) use self::review::{Answer, Review};
 pub use self::review::{PinnedTool, ToolDiff, ToolState};
+pub(crate) use self::version::Version;
 
 /// The name under which a server's instructions are pinned. No tool may have it.
 pub(crate) const INSTRUCTIONS: &str = "(instructions)";

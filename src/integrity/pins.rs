@@ -1,64 +1,103 @@
-//! What is stored of a server's tools: the latest version of each, and the one that is trusted.
+//! What is stored of a server's tools: the latest version of each, and those that are trusted.
 //!
 //! It is the same in every mode. The mode only says how much trust is enough.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use sea_orm::{ColumnTrait, ConnectionTrait, EntityTrait, QueryFilter, QuerySelect};
+use sea_orm::{ColumnTrait, ConnectionTrait, EntityTrait, QueryFilter};
 use serde::{Deserialize, Serialize};
 
 use super::version::Version;
 use crate::error::Result;
-use crate::key;
-use crate::mcp::json::Json;
-use crate::policy::Trust;
-use crate::store;
-use crate::store::entities::meta;
-use crate::store::entities::pins::{Column, Entity};
+use crate::key::{self, Key};
+use crate::policy::{Trust, is_default};
+use crate::store::entities::baselines;
+use crate::store::entities::pins::{Column, Entity, Model};
+use crate::store::{BASELINE_PREFIX, Change, Sealed};
+
+/// Enough for a rolling deploy and its rollback. Older versions need a new review.
+const MOST_EARLIER: usize = 7;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Pin {
     /// The fingerprints' format.
-    pub(super) format: u8,
+    format: u8,
     pub(crate) latest: Version,
-    pub(super) trusted: Option<Version>,
-    /// `None` where it was trusted on first use.
-    pub(super) trusted_by: Option<String>,
+    /// The version that was trusted last.
+    trusted: Option<Version>,
+    trusted_by: Option<String>,
+    /// Those that were trusted before it and still are, newest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    earlier: Vec<Trusted>,
     /// The last fingerprint that a person rejected.
     pub(super) rejected: Option<String>,
-    /// The first lists that had gone by without it, when it was trusted on first use.
-    #[serde(default)]
-    pub(super) absent_from: Baselines,
+    /// Only the guard's survey has seen it. The first client may be shown another version.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) is_only_surveyed: bool,
 }
+
+/// A version, and who trusted it: nobody, if that was on first use.
+type Trusted = (Version, Option<String>);
 
 impl Pin {
     pub(super) fn new(latest: Version) -> Self {
-        Self { format: 1, latest, trusted: None, trusted_by: None, rejected: None, absent_from: Baselines::default() }
+        let (trusted, trusted_by, earlier, rejected, is_only_surveyed) = Default::default();
+        Self { format: 1, latest, trusted, trusted_by, earlier, rejected, is_only_surveyed }
     }
 
-    /// It was trusted as a tool for more capable clients, and is now shown to a kind that didn't have it before.
-    pub(super) fn has_lost_its_excuse(&self, shown_to: Baseline) -> bool {
-        self.trusted.is_some() && self.trusted_by.is_none() && self.absent_from.covers(shown_to)
+    /// A pin that was forged or changed without the key trusts nothing, and has seen no version.
+    pub(super) fn read(row: &Model, key: &Key) -> Result<Self> {
+        Ok(if row.is_sealed_by(key) { serde_json::from_str(&row.pin)? } else { Self::new(Version::default()) })
     }
 
     pub(crate) fn trust(&self) -> Trust {
         self.trust_in(&self.latest)
     }
 
+    pub(super) fn has_version(&self) -> bool {
+        !self.latest.fingerprint.is_empty()
+    }
+
+    /// Whether a person who looks is shown an untrusted version.
+    pub(super) fn awaits_review(&self) -> bool {
+        self.has_version() && self.trust() == Trust::Untrusted
+    }
+
     pub(super) fn trust_in(&self, version: &Version) -> Trust {
-        match (&self.trusted, &self.trusted_by) {
-            (Some(trusted), Some(_)) if trusted.is_same_as(version) => Trust::Reviewed,
-            (Some(trusted), None) if trusted.is_same_as(version) => Trust::FirstUse,
-            _ => Trust::Untrusted,
-        }
+        let matching = self.trusted().filter(|(trusted, _)| trusted.is_same_as(version));
+        let levels = matching.map(|(_, by)| if by.is_some() { Trust::Reviewed } else { Trust::FirstUse });
+        levels.max().unwrap_or(Trust::Untrusted)
+    }
+
+    /// Newest first.
+    pub(super) fn trusted(&self) -> impl Iterator<Item = (&Version, &Option<String>)> {
+        let last = self.trusted.iter().map(|version| (version, &self.trusted_by));
+        last.chain(self.earlier.iter().map(|(version, by)| (version, by)))
+    }
+
+    pub(super) fn trust_latest(&mut self, by: Option<&str>) {
+        let others = self.trusted_but(&self.latest).take(MOST_EARLIER).collect();
+        (self.trusted, self.trusted_by, self.earlier) = (Some(self.latest.clone()), by.map(Into::into), others);
+        self.rejected.take_if(|rejected| *rejected == self.latest.fingerprint);
+    }
+
+    pub(super) fn reject(&mut self, version: &Version) {
+        let mut others = Vec::from_iter(self.trusted_but(version)).into_iter();
+        let (last, by) = others.next().unzip();
+        (self.trusted, self.trusted_by, self.earlier) = (last, by.flatten(), others.collect());
+        (self.rejected, self.is_only_surveyed) = (Some(version.fingerprint.clone()), false);
+    }
+
+    fn trusted_but(&self, version: &Version) -> impl Iterator<Item = Trusted> {
+        self.trusted()
+            .filter(|(trusted, _)| !trusted.is_same_as(version))
+            .map(|(version, by)| (version.clone(), by.clone()))
     }
 }
 
-/// One server's pins, as of one revision.
-#[derive(Default)]
+/// One server's pins.
 pub(crate) struct Pins {
-    pub(super) revision: Option<i64>,
     pub(super) by_name: HashMap<String, Pin>,
     pub(super) baselines: Baselines,
     /// Hashes of the names that are untrusted, and of those trusted only on first use.
@@ -66,16 +105,19 @@ pub(crate) struct Pins {
 }
 
 impl Pins {
-    pub(super) async fn read(database: &impl ConnectionTrait, server: &str, revision: Option<i64>) -> Result<Self> {
-        let rows = Entity::find().select_only().columns([Column::Tool, Column::Pin]).filter(Column::Server.eq(server));
-        let rows = rows.into_tuple::<(String, String)>().all(database).await?;
-        let by_name = rows.into_iter().map(|(tool, pin)| Ok((tool, serde_json::from_str(&pin)?)));
+    pub(super) async fn read(database: &impl ConnectionTrait, server: &str, key: &Key) -> Result<Self> {
+        let rows = Model::without_definitions(Entity::find().filter(Column::Server.eq(server))).all(database).await?;
+        let by_name = rows.into_iter().map(|row| Pin::read(&row, key).map(|pin| (row.tool, pin)));
         let by_name: HashMap<String, Pin> = by_name.collect::<Result<_>>()?;
-        let baselines = meta::Entity::find_by_id(Baselines::row_name(server)).one(database).await?;
         let names_by_trust = [Trust::Untrusted, Trust::FirstUse].map(|trust| {
             by_name.iter().filter(|(_, pin)| pin.trust() == trust).fold(0, |names, (name, _)| names ^ name_hash(name))
         });
-        Ok(Self { revision, by_name, baselines: Baselines(baselines.map_or(0, |row| row.number)), names_by_trust })
+        Ok(Self { by_name, baselines: Baselines::read(database, server, key).await?, names_by_trust })
+    }
+
+    /// Whether what is shown now is the first of its kind, and so trusted on first use.
+    pub(crate) fn awaits(&self, baseline: Baseline) -> bool {
+        self.baselines.0.number & baseline.bits() == 0
     }
 
     pub(crate) fn get(&self, tool: &str) -> Option<&Pin> {
@@ -101,48 +143,39 @@ pub(super) fn row_id(server: &str, tool: &str) -> String {
     hex::encode(key::digest(&[server.as_bytes(), tool.as_bytes()]))
 }
 
-/// The client capabilities that can make a server list more tools, as bits.
-pub(crate) fn capability_bits(capabilities: Option<Json<'_>>) -> u8 {
-    let has = |path: &[&str]| path.iter().fold(capabilities, |parent, key| parent?.get(key)).is_some();
-    let tasks = has(&["tasks"]) || has(&["extensions"]);
-    let declared = [has(&["elicitation"]), has(&["elicitation", "url"]), has(&["sampling"]), has(&["roots"]), tasks];
-    declared.iter().fold(0, |bits, &declared| bits << 1 | u8::from(declared))
-}
-
 /// Something that is trusted the first time that it is seen whole.
 #[derive(Clone, Copy)]
 pub(crate) enum Baseline {
-    /// The tools shown to a client with these capabilities.
-    Tools(u8),
+    Tools,
     Instructions,
 }
 
-/// The baselines that have been seen: a bit for each set of capabilities, and one for instructions.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Baselines(i64);
-
-impl Baselines {
-    const INSTRUCTIONS: u8 = 32;
-
-    /// A client that declares no more than an earlier one has no reason to be shown more.
-    pub(super) fn covers(self, baseline: Baseline) -> bool {
-        let has = |bit: u8| self.0 & (1 << bit) != 0;
-        match baseline {
-            Baseline::Tools(declared) => (0..Self::INSTRUCTIONS).any(|seen| has(seen) && seen & declared == declared),
-            Baseline::Instructions => has(Self::INSTRUCTIONS),
+impl Baseline {
+    /// Schema 1 set one of the low 32 for each set of capabilities that had listed the tools.
+    fn bits(self) -> i64 {
+        match self {
+            Self::Tools => u32::MAX.into(),
+            Self::Instructions => 1 << 32,
         }
     }
+}
 
-    pub(super) async fn add(self, baseline: Baseline, server: &str, database: &impl ConnectionTrait) -> Result<()> {
-        let bit = match baseline {
-            Baseline::Tools(declared) => declared % Self::INSTRUCTIONS,
-            Baseline::Instructions => Self::INSTRUCTIONS,
-        };
-        let row = meta::Model { name: Self::row_name(server), number: self.0 | 1 << bit, text: None };
-        store::upsert::<meta::Entity>(database, vec![row]).await
+/// Which of them have been seen.
+pub(super) struct Baselines(baselines::Model);
+
+impl Baselines {
+    async fn read(database: &impl ConnectionTrait, server: &str, key: &Key) -> Result<Self> {
+        let name = format!("{BASELINE_PREFIX}{}", row_id(server, ""));
+        Ok(Self(match baselines::Entity::find_by_id(&name).one(database).await? {
+            None => baselines::Model { name, ..Default::default() },
+            Some(row) if row.is_sealed_by(key) => row,
+            // A changed row must not bring back the first use.
+            Some(row) => baselines::Model { number: !0, ..row },
+        }))
     }
 
-    fn row_name(server: &str) -> String {
-        format!("baselines:{}", row_id(server, ""))
+    pub(super) async fn add(mut self, baseline: Baseline, change: &mut Change<'_>) -> Result<()> {
+        self.0.number |= baseline.bits();
+        change.put(&mut self.0).await
     }
 }

@@ -1,21 +1,24 @@
 //! What a person sees of the pins, and trusts or rejects.
 
 use jiff::Timestamp;
-use sea_orm::{ColumnTrait, ConnectionTrait, EntityTrait, QueryFilter, QuerySelect, Select};
+use sea_orm::{ColumnTrait, ConnectionTrait, EntityTrait, QueryFilter, Select};
 use serde::Serialize;
 use serde_json::json;
 
 use super::diff::{FieldChange, changes};
 use super::pins::{Pin, row_id};
+use super::version::Version;
 use crate::audit::{About, NewEvent, Trail};
 use crate::clock;
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::key;
-use crate::policy::{Facts, Trust};
+use crate::policy::Facts;
 use crate::settings::IntegrityMode;
 use crate::store::entities::pins::{Column, Entity, Model};
-use crate::store::{self, Change, Store, Topic};
+use crate::store::{self, Change, State, Store, Topic};
+
+const TAMPERED: &str = "the stored definition has been changed without the key; reject it, then list the tools again";
 
 /// A tool that a server has listed. A server's instructions appear as the tool `(instructions)`.
 #[derive(Clone, Debug, Serialize)]
@@ -31,9 +34,11 @@ pub struct PinnedTool {
     pub quarantined: bool,
     /// Of the latest definition seen.
     pub fingerprint: String,
-    /// Of the definition that is trusted, if one is.
+    /// Of the latest definition if that is trusted, or else of the one that was trusted last.
     pub trusted_fingerprint: Option<String>,
-    /// Who trusted that. `None` where it was trusted on first use.
+    /// Of every definition that is trusted, newest first.
+    pub trusted_fingerprints: Vec<String>,
+    /// Who trusted `trusted_fingerprint`. `None` where it was trusted on first use.
     pub trusted_by: Option<String>,
     /// What its annotations claim.
     pub read_only: Option<bool>,
@@ -47,7 +52,7 @@ pub struct PinnedTool {
 #[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
 pub enum ToolState {
-    /// It is the trusted one.
+    /// It is a trusted one.
     Trusted,
     /// No definition of this tool has been trusted.
     New,
@@ -88,21 +93,24 @@ impl PinnedTool {
     fn new(server: String, tool: String, pin: Pin, seen_at: i64, config: &Config) -> Self {
         let upstream = config.settings().upstreams.contains_key(&server);
         let needs_a_person = config.policy().integrity_mode(upstream) == IntegrityMode::Explicit;
-        let trusted = pin.trusted.as_ref().filter(|_| pin.trusted_by.is_some() || !needs_a_person);
+        let counts = || pin.trusted().filter(|(_, by)| by.is_some() || !needs_a_person);
+        let current = counts().find(|(version, _)| version.is_same_as(&pin.latest));
+        let trusted = current.or_else(|| counts().next());
         let state = match trusted {
-            Some(_) if pin.trust() != Trust::Untrusted => ToolState::Trusted,
+            _ if current.is_some() => ToolState::Trusted,
             _ if pin.rejected.as_ref() == Some(&pin.latest.fingerprint) => ToolState::Rejected,
             Some(_) => ToolState::Changed,
             None => ToolState::New,
         };
         Self {
             quarantined: config.policy().is_quarantined(&Facts { upstream, trust: pin.trust(), ..Facts::default() }),
-            trusted_fingerprint: trusted.map(|version| version.fingerprint.clone()),
+            trusted_fingerprint: trusted.map(|(version, _)| version.fingerprint.clone()),
+            trusted_fingerprints: counts().map(|(version, _)| version.fingerprint.clone()).collect(),
             server,
             tool,
             state,
-            fingerprint: pin.latest.fingerprint,
-            trusted_by: pin.trusted_by,
+            fingerprint: pin.latest.fingerprint.clone(),
+            trusted_by: trusted.and_then(|(_, by)| by.clone()),
             read_only: pin.latest.read_only,
             seen_at: clock::timestamp(seen_at),
         }
@@ -137,9 +145,15 @@ impl Review<'_> {
     }
 
     pub(crate) async fn diff(&self, server: &str, tool: &str) -> Result<ToolDiff> {
-        let (row, pin) = find(&self.store.read(), server, tool).await?;
+        let (mut row, pin) = self.find(&self.store.read(), server, tool).await?;
+        if !row.is_intact(&self.store.key) {
+            (row.definition, row.trusted_definition) = (json!({ "error": TAMPERED }).to_string(), None);
+        }
         let tool = PinnedTool::new(row.server, row.tool, pin, row.seen_at, self.config);
-        let before = row.trusted_definition.filter(|_| tool.trusted_fingerprint.is_some());
+        let before = match tool.state {
+            ToolState::Trusted => Some(row.definition.clone()),
+            _ => row.trusted_definition.filter(|_| tool.trusted_fingerprint.is_some()),
+        };
         let (changes, more_changes) = changes(before.as_deref().unwrap_or("{}"), &row.definition);
         Ok(ToolDiff {
             tool,
@@ -149,7 +163,8 @@ impl Review<'_> {
         })
     }
 
-    /// Answers for the definition with this fingerprint, which must still be the latest.
+    /// Answers for the definition with this fingerprint, which must still be the latest. One that is trusted can be
+    /// rejected at any time.
     pub(crate) async fn answer(
         &self,
         (server, tool): (&str, &str),
@@ -157,15 +172,15 @@ impl Review<'_> {
         answer: Answer,
         by: &str,
     ) -> Result<PinnedTool> {
-        let change = self.store.begin(Topic::Pins).await?;
-        let (tool, event) = self.apply(&change, (server, tool), fingerprint, answer, by).await?;
+        let mut change = self.store.begin(Topic::Pins).await?;
+        let (tool, event) = self.apply(&mut change, (server, tool), fingerprint, answer, by).await?;
         self.trail.commit(change, vec![event]).await?;
         Ok(tool)
     }
 
     /// Trusts everything that awaits review, on all servers or on one, if that is the set with this digest.
     pub(crate) async fn trust_set(&self, digest: &str, by: &str) -> Result<Vec<PinnedTool>> {
-        let change = self.store.begin(Topic::Pins).await?;
+        let mut change = self.store.begin(Topic::Pins).await?;
         let mut waiting = self.read(Entity::find(), &change.transaction).await?;
         waiting.retain(PinnedTool::awaits_review);
         let mut sets = waiting.chunk_by(|a, b| a.server == b.server).chain([&waiting[..]]);
@@ -175,7 +190,7 @@ impl Review<'_> {
             })?;
         let (mut trusted, mut events) = (Vec::new(), Vec::new());
         for PinnedTool { server, tool, fingerprint, .. } in set {
-            let (tool, event) = self.apply(&change, (server, tool), fingerprint, Answer::Trust, by).await?;
+            let (tool, event) = self.apply(&mut change, (server, tool), fingerprint, Answer::Trust, by).await?;
             trusted.push(tool);
             events.push(event);
         }
@@ -185,52 +200,63 @@ impl Review<'_> {
 
     async fn apply(
         &self,
-        change: &Change,
+        change: &mut Change<'_>,
         (server, tool): (&str, &str),
         fingerprint: &str,
         answer: Answer,
         by: &str,
     ) -> Result<(PinnedTool, NewEvent)> {
-        let (mut row, mut pin) = find(&change.transaction, server, tool).await?;
-        if pin.latest.fingerprint != fingerprint.trim() {
+        let (mut row, mut pin) = self.find(&change.transaction, server, tool).await?;
+        let earlier = pin.trusted().map(|(version, _)| version).filter(|_| matches!(answer, Answer::Reject));
+        let named = [&pin.latest].into_iter().chain(earlier).find(|version| version.fingerprint == fingerprint.trim());
+        let Some(version) = named.cloned() else {
             let stale = "that is not the whole fingerprint of the tool's latest definition; see `tools diff`";
             return Err(Error::Conflict(stale.into()));
-        }
+        };
+        let is_intact = row.is_intact(&self.store.key);
         let kind = match answer {
+            Answer::Trust if !is_intact => return Err(Error::Conflict(TAMPERED.into())),
             Answer::Trust => {
-                (pin.trusted, pin.trusted_by, pin.rejected) = (Some(pin.latest.clone()), Some(by.into()), None);
+                pin.trust_latest(Some(by));
                 row.trusted_definition = Some(row.definition.clone());
                 "tool_trusted"
             }
             Answer::Reject => {
-                if pin.trust() != Trust::Untrusted {
-                    (pin.trusted, pin.trusted_by, row.trusted_definition) = (None, None, None);
+                if !is_intact || pin.trusted().next().is_some_and(|(last, _)| last.is_same_as(&version)) {
+                    row.trusted_definition = None;
                 }
-                pin.rejected = Some(pin.latest.fingerprint.clone());
+                pin.reject(&version);
                 "tool_rejected"
             }
         };
+        let answered = PinnedTool::new(server.into(), tool.into(), pin.clone(), row.seen_at, self.config);
+        if !is_intact {
+            // The next list then stores the real definition.
+            (pin.latest, row.definition) = (Version::default(), "{}".into());
+        }
         row.pin = serde_json::to_string(&pin)?;
-        let answered = PinnedTool::new(server.into(), tool.into(), pin, row.seen_at, self.config);
-        store::upsert::<Entity>(&change.transaction, vec![row]).await?;
-        let event = NewEvent::new(kind, About::Tool { server, tool }, json!({ "fingerprint": answered.fingerprint }));
+        change.put(&mut row).await?;
+        let event = NewEvent::new(kind, About::Tool { server, tool }, json!({ "fingerprint": version.fingerprint }));
         Ok((answered, event.by(by)))
     }
 
     async fn read(&self, rows: Select<Entity>, database: &impl ConnectionTrait) -> Result<Vec<PinnedTool>> {
-        let rows = rows.select_only().columns([Column::Server, Column::Tool, Column::Pin, Column::SeenAt]);
-        let mut rows = rows.into_tuple::<(String, String, String, i64)>().all(database).await?;
-        rows.sort_unstable();
-        let read = |(server, tool, pin, seen_at): (_, _, String, _)| {
-            Ok(PinnedTool::new(server, tool, serde_json::from_str(&pin)?, seen_at, self.config))
-        };
-        rows.into_iter().map(read).collect()
+        let mut tools = Vec::new();
+        for row in Model::without_definitions(rows).all(database).await? {
+            let pin = Pin::read(&row, &self.store.key)?;
+            tools.extend(
+                pin.has_version().then(|| PinnedTool::new(row.server, row.tool, pin, row.seen_at, self.config)),
+            );
+        }
+        tools.sort_unstable_by(|a, b| (&a.server, &a.tool).cmp(&(&b.server, &b.tool)));
+        Ok(tools)
     }
-}
 
-async fn find(database: &impl ConnectionTrait, server: &str, tool: &str) -> Result<(Model, Pin)> {
-    let row = Entity::find_by_id(row_id(server, tool)).one(database).await?;
-    let row = row.ok_or_else(|| Error::NotFound("no such tool has been seen; see `tools status`".into()))?;
-    let pin = serde_json::from_str(&row.pin)?;
-    Ok((row, pin))
+    async fn find(&self, database: &impl ConnectionTrait, server: &str, tool: &str) -> Result<(Model, Pin)> {
+        let row = Entity::find_by_id(row_id(server, tool)).one(database).await?;
+        let found = row.map(|row| Pin::read(&row, &self.store.key).map(|pin| (row, pin))).transpose()?;
+        found
+            .filter(|(_, pin)| pin.has_version())
+            .ok_or_else(|| Error::NotFound("no such tool has been seen; see `tools status`".into()))
+    }
 }

@@ -9,7 +9,7 @@ use crate::key;
 use crate::mcp::json::{Json, write_canonical_object};
 use crate::mcp::request::Era;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Version {
     pub(crate) fingerprint: String,
     /// The fingerprint without `execution`, a field that only the session era has.

@@ -6,10 +6,12 @@ use axum::body::{Body, HttpBody};
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::{Request, Response};
+use parking_lot::Mutex;
 use tower::{BoxError, Service, ServiceExt};
 
 use super::McpGuardLayer;
-use crate::guard::Inner;
+use crate::guard::{Inner, inner_failure};
+use crate::mcp::client::Transport;
 
 /// An MCP service behind a guard. See [`McpGuardLayer`].
 ///
@@ -37,42 +39,65 @@ where
 
     fn call(&mut self, request: Request<RequestBody>) -> Self::Future {
         let (layer, request) = (self.layer.clone(), request.map(Body::new));
-        let mut inner = Adapter { service: self.inner.clone(), error: None };
+        let mut inner = Adapter(Mutex::new(Adapted { service: self.inner.clone(), error: None }));
         Box::pin(async move {
             if layer.is_idle() {
-                return Ok(inner.service.oneshot(request).await?.map(Body::new));
+                return Ok(inner.0.into_inner().service.oneshot(request).await?.map(Body::new));
             }
             let response = match layer.opened().await {
                 Ok((guard, server)) => guard.clone().handle(server.clone(), request, &mut inner).await,
                 Err(error) => {
                     tracing::error!("the guard can't open, so requests are refused: {error}");
-                    Box::pin(crate::guard::refuse_unopened(request, error, &layer.0.config)).await
+                    Box::pin(crate::guard::refuse_unavailable(request, error, &layer.0.config)).await
                 }
             };
-            inner.error.map_or(Ok(response), Err)
+            inner.0.into_inner().error.map_or(Ok(response), Err)
         })
     }
 }
 
-/// Tells the pipeline only that the inner service failed, and keeps its error for the outer layers.
-struct Adapter<S, E> {
+/// The lock only makes it `Sync`, which a service need not be.
+struct Adapter<S, E>(Mutex<Adapted<S, E>>);
+
+struct Adapted<S, E> {
     service: S,
+    /// The pipeline is told only that the client's request failed. The error is for the outer layers.
     error: Option<E>,
 }
 
 impl<S, ResponseBody> Inner for Adapter<S, S::Error>
 where
-    S: Service<Request<Body>, Response = Response<ResponseBody>, Future: Send, Error: Send> + Send,
+    S: Service<Request<Body>, Response = Response<ResponseBody>, Future: Send, Error: Send> + Clone + Send,
     ResponseBody: HttpBody<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
 {
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<bool> {
-        self.service.poll_ready(cx).map(|ready| ready.map_err(|error| self.error = Some(error)).is_ok())
+        let Adapted { service, error } = self.0.get_mut();
+        service.poll_ready(cx).map(|ready| ready.map_err(|failure| *error = Some(failure)).is_ok())
     }
 
     fn call(&mut self, request: Request<Body>) -> BoxFuture<'_, Option<Response<Body>>> {
+        let Adapted { service, error } = self.0.get_mut();
         Box::pin(async {
-            let response = self.service.call(request).await;
-            response.map(|response| response.map(Body::new)).map_err(|error| self.error = Some(error)).ok()
+            service
+                .call(request)
+                .await
+                .map(|response| response.map(Body::new))
+                .map_err(|failure| *error = Some(failure))
+                .ok()
+        })
+    }
+}
+
+impl<S, ResponseBody> Transport for Adapter<S, S::Error>
+where
+    S: Service<Request<Body>, Response = Response<ResponseBody>, Future: Send, Error: Send> + Clone + Send,
+    ResponseBody: HttpBody<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+{
+    /// On a clone, since a service that has failed may not be used again.
+    fn send(&self, request: Request<Body>) -> BoxFuture<'_, Response<Body>> {
+        let service = self.0.lock().service.clone();
+        Box::pin(async {
+            service.oneshot(request).await.map_or_else(|_| inner_failure(), |response| response.map(Body::new))
         })
     }
 }

@@ -1,95 +1,48 @@
-//! Counts that live in the database. Calls that come together share one transaction.
+//! The windows in the database.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::collections::{BTreeMap, HashSet};
 
 use sea_orm::sea_query::OnConflict;
 use sea_orm::{ColumnTrait, DatabaseConnection, EntityTrait, QueryFilter, QueryOrder, QuerySelect};
-use tokio::sync::{mpsc, oneshot};
 
 use super::Charge;
-use super::window::Window;
+use super::window::{Counted, Window};
 use crate::clock::Micros;
-use crate::error::{Error, Result};
-use crate::reservation::Reservation;
+use crate::error::Result;
 use crate::store::entities::windows::{Column, Entity, Model};
-use crate::store::{self, Store, timely};
+use crate::store::{self, Store};
 
-const QUEUE_LENGTH: usize = 16_384;
-const JOBS_PER_TRANSACTION: usize = 256;
 const ROWS_PER_SWEEP: u64 = 500;
 
-type Answer = Result<Micros, Micros>;
-
-enum Job {
-    Take(Charge, oneshot::Sender<Result<Result<Reservation, Micros>>>),
-    GiveBack(Charge),
+#[derive(Clone, Copy)]
+pub(super) enum Step {
+    Take,
+    GiveBack(Counted),
 }
 
-pub(super) struct SharedWindows(mpsc::Sender<Job>);
-
-impl SharedWindows {
-    pub(super) fn start(store: Arc<Store>) -> Self {
-        let (queue, mut arrivals) = mpsc::channel(QUEUE_LENGTH);
-        let own_queue = queue.downgrade();
-        tokio::spawn(async move {
-            let mut jobs = Vec::new();
-            while arrivals.recv_many(&mut jobs, JOBS_PER_TRANSACTION).await > 0 {
-                let answers = timely(apply(&store.fast(), &jobs)).await;
-                if answers.is_err() {
-                    jobs.extend(std::iter::from_fn(|| arrivals.try_recv().ok()));
-                }
-                for (index, job) in jobs.drain(..).enumerate() {
-                    let Job::Take(charge, caller) = job else { continue };
-                    let answer = answers.as_ref().map(|answers| answers[index]).map_err(Clone::clone);
-                    let reserve = |time| {
-                        let queue = own_queue.clone();
-                        Reservation::new(move || {
-                            queue.upgrade().map(|queue| queue.try_send(Job::GiveBack(Charge { time, ..charge })));
-                        })
-                    };
-                    let _ = caller.send(answer.map(|answer| answer.map(reserve)));
-                }
-            }
-        });
-        Self(queue)
+/// Applies the steps in one transaction, and gives the answer to each take.
+pub(super) async fn apply(store: &Store, steps: &[(Charge, Step)]) -> Result<Vec<Result<Counted, Micros>>> {
+    if steps.is_empty() {
+        return Ok(Vec::new());
     }
-
-    pub(super) async fn take(&self, charge: Charge) -> Result<Result<Reservation, Micros>> {
-        let (answer, answered) = oneshot::channel();
-        let _ = self.0.try_send(Job::Take(charge, answer));
-        answered.await.map_err(|_| Error::Database("too many calls are waiting to be counted".into()))?
-    }
-}
-
-impl Job {
-    fn charge(&self) -> &Charge {
-        let (Self::Take(charge, _) | Self::GiveBack(charge)) = self;
-        charge
-    }
-}
-
-async fn apply(database: &DatabaseConnection, jobs: &[Job]) -> Result<Vec<Answer>> {
-    let id = |job: &Job| hex::encode(job.charge().window);
-    let mut windows: BTreeMap<_, _> = jobs.iter().map(|job| (id(job), Window::default())).collect();
-    let transaction = store::begin(database).await?;
+    let id = |charge: &Charge| hex::encode(charge.window);
+    let mut windows: BTreeMap<_, _> = steps.iter().map(|(charge, _)| (id(charge), Window::default())).collect();
+    let transaction = store::begin(&store.fast()).await?;
     // This makes or locks each row. Every replica takes them in the same order, so none deadlocks.
     let lock = OnConflict::column(Column::Id).update_column(Column::Id).to_owned();
     store::insert::<Entity>(&transaction, rows(&windows)?, Some(lock)).await?;
     for row in Entity::find().filter(Column::Id.is_in(windows.keys())).all(&transaction).await? {
         windows.insert(row.id, serde_json::from_str(&row.state)?);
     }
-    let answers = jobs.iter().map(|job| {
-        let (window, Charge { limit, time, .. }) = (windows.entry(id(job)).or_default(), *job.charge());
-        match job {
-            Job::Take(..) => window.take(limit, time),
-            Job::GiveBack(_) => {
-                window.give_back(limit, time);
-                Ok(time)
-            }
+    let (now, mut leased, mut answers) = (store.clock.now(), HashSet::new(), Vec::new());
+    for (charge, step) in steps {
+        let window = windows.entry(id(charge)).or_default();
+        match *step {
+            Step::Take if leased.insert(charge.window) => answers.push(window.take_lease(charge.limit, now)),
+            Step::Take => answers.push(window.take(charge.limit, now)),
+            Step::GiveBack(counted) => window.give_back(charge.limit, counted),
         }
-    });
-    let answers = answers.collect();
+    }
     store::upsert::<Entity>(&transaction, rows(&windows)?).await?;
     transaction.commit().await?;
     Ok(answers)

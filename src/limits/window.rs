@@ -18,25 +18,38 @@ use crate::settings::{Per, RateLimit};
 /// them. That bounds the log, and errs only towards refusing.
 const MOST_ENTRIES: u32 = 128;
 
+/// A lease is this part of the limit, so only a limit in the thousands has any.
+const LEASE_PARTS: u32 = 1024;
+/// Leased calls leave the window late, so they may fill only this part of it.
+const LEASED_PARTS: u32 = 32;
+/// How far one replica's clock may be behind another's. Any further, and it has been set back.
+const SKEW: Micros = 5 * SECOND;
+
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Window {
     /// A time and a number of calls, oldest first.
     calls: VecDeque<(Micros, u32)>,
     total: u32,
+    /// The latest time that any process has read from its clock.
+    #[serde(default)]
+    latest: Micros,
     /// When governor's bucket will be full again.
     rested_at: Micros,
     /// When all of this stops mattering.
     pub(super) expires_at: Micros,
 }
 
+/// Calls that a window counts as made at `time`. More than one is a lease: any of them may be made until then.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Counted {
+    pub(super) time: Micros,
+    pub(super) calls: u32,
+}
+
 impl Window {
-    /// Counts a call and gives the time that it counts from, or says how long until one fits.
-    pub(super) fn take(&mut self, limit: RateLimit, now: Micros) -> Result<Micros, Micros> {
-        let length = limit.per.length();
-        let now = now.max(self.calls.back().map_or(now, |&(time, _)| time));
-        while let Some((_, count)) = self.calls.pop_front_if(|(time, _)| *time + length <= now) {
-            self.total -= count;
-        }
+    /// Counts a call, or says how long until one fits.
+    pub(super) fn take(&mut self, limit: RateLimit, now: Micros) -> Result<Counted, Micros> {
+        let (length, now) = (limit.per.length(), self.advance(limit, now));
         if let Some(excess) = self.total.checked_sub(limit.limit.get()) {
             let mut leaving = 0;
             let frees_one = self.calls.iter().find(|(_, count)| {
@@ -46,24 +59,55 @@ impl Window {
             return Err(frees_one.map_or(length, |(time, _)| time + length - now));
         }
         self.pace(limit, now)?;
-        let slice = if limit.limit.get() > MOST_ENTRIES { length / Micros::from(MOST_ENTRIES) } else { 1 };
-        match self.calls.back_mut() {
-            Some((time, count)) if *time / slice == now / slice => (*time, *count) = (now, *count + 1),
-            _ => self.calls.push_back((now, 1)),
-        }
-        self.total += 1;
-        self.expires_at = now + length;
-        Ok(now)
+        Ok(self.count(limit, Counted { time: now, calls: 1 }))
     }
 
-    /// Forgets a call that was counted at `time` and then did not run.
-    pub(super) fn give_back(&mut self, limit: RateLimit, time: Micros) {
-        let in_window = self.calls.back().is_some_and(|(latest, _)| *latest < time + limit.per.length());
-        if let Some((_, count)) = self.calls.iter_mut().find(|(at, count)| in_window && *at >= time && *count > 0) {
-            *count -= 1;
-            self.total -= 1;
+    /// The same, with many calls counted ahead while the caller is far from its limit.
+    pub(super) fn take_lease(&mut self, limit: RateLimit, now: Micros) -> Result<Counted, Micros> {
+        let (most, now) = (limit.limit.get(), self.advance(limit, now));
+        let (calls, is_paced) = (most / LEASE_PARTS, limit.burst.is_some_and(|burst| burst < limit.limit));
+        if calls < 2 || is_paced || self.total.saturating_add(calls) > most / LEASED_PARTS {
+            return self.take(limit, now);
+        }
+        Ok(self.count(limit, Counted { time: now + limit.per.length().min(MINUTE), calls }))
+    }
+
+    /// Forgets calls that were counted and then not made.
+    pub(super) fn give_back(&mut self, limit: RateLimit, Counted { time, calls }: Counted) {
+        let in_window = self.latest < time + limit.per.length();
+        if let Some((_, count)) = self.calls.iter_mut().find(|(at, count)| in_window && *at >= time && *count >= calls)
+        {
+            *count -= calls;
+            self.total = self.total.saturating_sub(calls);
             self.rested_at -= interval(limit).as_micros() as Micros;
         }
+    }
+
+    /// Lets calls leave the window, and gives the time to go by.
+    fn advance(&mut self, limit: RateLimit, now: Micros) -> Micros {
+        // The calls from before the clock was set back count as made now, and not for as long as the step was.
+        if self.latest > now + SKEW || self.calls.back().is_some_and(|&(time, _)| time > now + MINUTE + SKEW) {
+            self.calls.iter_mut().for_each(|(time, _)| *time = now.min(*time));
+            (self.latest, self.rested_at, self.expires_at) = (now, self.rested_at.min(now), now + limit.per.length());
+        }
+        self.latest = self.latest.max(now);
+        while let Some((_, count)) = self.calls.pop_front_if(|(time, _)| *time + limit.per.length() <= self.latest) {
+            self.total = self.total.saturating_sub(count);
+        }
+        self.latest
+    }
+
+    fn count(&mut self, limit: RateLimit, counted @ Counted { time, calls }: Counted) -> Counted {
+        let length = limit.per.length();
+        let slice = if limit.limit.get() > MOST_ENTRIES { length / Micros::from(MOST_ENTRIES) } else { 1 };
+        let place = self.calls.partition_point(|(at, _)| at / slice < time / slice);
+        match self.calls.get_mut(place) {
+            Some((at, count)) if *at / slice == time / slice => (*at, *count) = (time.max(*at), *count + calls),
+            _ => self.calls.insert(place, (time, calls)),
+        }
+        self.total += calls;
+        self.expires_at = self.expires_at.max(time + length);
+        counted
     }
 
     /// A bucket as large as the limit never refuses what the log admits, so only a smaller one is asked.
@@ -146,11 +190,28 @@ mod tests {
     fn a_call_given_back_costs_nothing() {
         for limit in [per_minute(1, None), per_minute(10, Some(1))] {
             let mut window = Window::default();
-            let time = window.take(limit, HOUR).unwrap();
+            let counted = window.take(limit, HOUR).unwrap();
             assert!(window.take(limit, HOUR + 1).is_err());
-            window.give_back(limit, time);
+            window.give_back(limit, counted);
             assert!(window.take(limit, HOUR + 2).is_ok());
         }
+    }
+
+    #[test]
+    fn a_clock_that_is_set_back_neither_frees_nor_locks_out_a_caller() {
+        let (limit, mut window) = (per_minute(1, None), Window::default());
+        window.take(limit, 400 * DAY).unwrap();
+        assert_eq!(window.take(limit, HOUR), Err(MINUTE));
+        assert!(window.take(limit, HOUR + MINUTE).is_ok());
+    }
+
+    #[test]
+    fn a_lease_counts_until_its_last_call_could_have_left_the_window() {
+        let (limit, mut window) = (per_minute(4096, None), Window::default());
+        let taken = Vec::from_iter(std::iter::from_fn(|| window.take_lease(limit, HOUR).ok()));
+        assert_eq!(taken.iter().map(|counted| counted.calls).sum::<u32>(), 4096);
+        assert_eq!(taken[0], Counted { time: HOUR + MINUTE, calls: 4 });
+        assert_eq!(std::iter::from_fn(|| window.take(limit, HOUR + MINUTE).ok()).count(), 4096 - 128);
     }
 
     proptest! {

@@ -9,8 +9,12 @@ use http_body::Body as _;
 use http_body_util::BodyExt;
 
 use super::json::{Document, Json, Strictness, SyntaxError};
+use super::request::{ENVELOPE_KEYS, case_variant_of};
 use super::sse::{Event, Splitter, TooLarge};
 use super::{header, meta};
+
+/// The keys of a result whose values the guard filters.
+const FILTERED_KEYS: &[&str] = &["tools", "resources", "resourceTemplates", "prompts", "tasks", "instructions"];
 
 /// Why a body can't be read.
 #[derive(Clone, Copy, Debug, thiserror::Error)]
@@ -21,6 +25,8 @@ pub(crate) enum BodyError {
     Syntax(#[from] SyntaxError),
     #[error("it is not one JSON-RPC message")]
     NotAMessage,
+    #[error("one of its keys differs from the protocol's only in case")]
+    KeyCase,
     #[error("it is compressed, or in a charset other than UTF-8")]
     Encoded,
     #[error("it is a redirect, which would lead around the guard")]
@@ -91,7 +97,25 @@ pub(crate) async fn collect(mut body: Body, limit: usize) -> Result<Bytes, BodyE
 pub(crate) fn parse(bytes: &[u8], max_depth: usize) -> Result<Document<'_>, BodyError> {
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
     let document = Document::from_bytes(bytes, Strictness::reply(max_depth))?;
-    if document.root().is_object() { Ok(document) } else { Err(BodyError::NotAMessage) }
+    let (root, result) = (document.root(), document.root().get("result"));
+    if !root.is_object() {
+        return Err(BodyError::NotAMessage);
+    }
+    if has_case_variant(root, ENVELOPE_KEYS) || result.is_some_and(|result| has_case_variant(result, FILTERED_KEYS)) {
+        return Err(BodyError::KeyCase);
+    }
+    Ok(document)
+}
+
+/// Whether some client's parser might find a message in a body that [`parse`] refuses.
+pub(crate) fn resembles_message(body: &[u8]) -> bool {
+    // UTF-16 and UTF-32 put a byte-order mark or zeros in front.
+    body.iter().find(|byte| byte.is_ascii_graphic()).is_some_and(|first| b"{[".contains(first))
+}
+
+/// Some clients match keys whatever their case, and would read one that the guard passed over.
+pub(crate) fn has_case_variant(object: Json<'_>, known_keys: &[&str]) -> bool {
+    object.members().any(|(key, _)| case_variant_of(&key, known_keys).is_some())
 }
 
 /// The parts of a server's message that the guard looks at.

@@ -40,7 +40,7 @@ pub(crate) enum Ask<'a> {
     Unknown,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Era {
     /// Up to 2025-11-25, with or without a session id.
     Session,
@@ -56,7 +56,7 @@ pub(crate) struct Unreadable {
     pub(crate) reason: String,
 }
 
-const ENVELOPE_KEYS: &[&str] = &["jsonrpc", "id", "method", "params", "result", "error"];
+pub(super) const ENVELOPE_KEYS: &[&str] = &["jsonrpc", "id", "method", "params", "result", "error"];
 const PARAM_KEYS: &[&str] = &[
     "name",
     "arguments",
@@ -242,14 +242,17 @@ fn object<'a>(value: Json<'a>, name: &str, known_keys: &[&str]) -> Result<Json<'
 
 /// Some servers match keys whatever their case, and would read a key that the guard passed over.
 fn spelled_exactly(object: Json<'_>, known_keys: &[&str]) -> Result<(), Unreadable> {
-    for (key, _) in object.members().filter(|(key, _)| !known_keys.contains(&&**key)) {
-        // Upper case, then lower, also folds the long s and the Kelvin sign, as those servers do.
-        let folded = key.to_uppercase().to_lowercase();
-        if let Some(known) = known_keys.iter().find(|known| known.eq_ignore_ascii_case(&folded)) {
-            return Err(invalid(format!("a key differs from `{known}` only in case")));
-        }
+    match object.members().find_map(|(key, _)| case_variant_of(&key, known_keys)) {
+        Some(known) => Err(invalid(format!("a key differs from `{known}` only in case"))),
+        None => Ok(()),
     }
-    Ok(())
+}
+
+/// The known key that `key` is, but for its case.
+pub(super) fn case_variant_of<'k>(key: &str, known_keys: &[&'k str]) -> Option<&'k str> {
+    // Upper case, then lower, also folds the long s and the Kelvin sign, as lenient parsers do.
+    let folded = if key.is_ascii() { Cow::from(key) } else { key.to_uppercase().to_lowercase().into() };
+    known_keys.iter().copied().find(|&known| known != key && known.eq_ignore_ascii_case(&folded))
 }
 
 fn string<'a>(object: Option<Json<'a>>, key: &str) -> Result<Cow<'a, str>, Unreadable> {

@@ -63,8 +63,8 @@ pub(crate) struct Facts {
     pub(crate) evidence: Evidence,
 }
 
-/// How far a tool's latest definition is trusted.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// How far a tool's definition is trusted, from least to most.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Trust {
     /// No definition has been seen.

@@ -1,5 +1,7 @@
 //! The reasons for which a call needs a person. An approval satisfies those that its ticket holds, and no others.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -24,6 +26,18 @@ pub(crate) enum Requirement {
 pub(crate) struct Edition {
     id: String,
     digest: String,
+}
+
+impl fmt::Display for Requirement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Rule(rule) => write!(f, "rule {}", rule.id),
+            Self::ContextRule(rule) => write!(f, "context rule {}", rule.id),
+            Self::DefaultDecision => f.write_str("defaults.decision"),
+            Self::ApprovalSettings => f.write_str("[approval]"),
+            Self::Hook(position) => write!(f, "hook {}", position + 1),
+        }
+    }
 }
 
 impl Edition {

@@ -1,12 +1,14 @@
 //! Connections to each kind of database.
 
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use sea_orm::{ConnectOptions, Database, DatabaseConnection, DbBackend};
+use sea_orm::{ConnectOptions, ConnectionTrait, Database, DatabaseConnection, DbBackend, Statement};
 use tracing::instrument::WithSubscriber;
 use tracing::subscriber::NoSubscriber;
 
+use super::file::OpenFiles;
 use crate::error::{Error, Result};
 use crate::settings::Settings;
 
@@ -22,9 +24,34 @@ pub(crate) struct Connections {
     /// For approvals, tokens, pins and labels. A commit has reached the disk.
     pub(crate) synced: DatabaseConnection,
     pub(crate) read: DatabaseConnection,
+    /// Tells these apart from the connections to a file that they have replaced.
+    pub(crate) serial: u64,
+    pub(super) files: Option<OpenFiles>,
 }
 
 impl Connections {
+    fn new(read: DatabaseConnection, fast: DatabaseConnection, synced: DatabaseConnection) -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Self { fast, synced, read, serial: NEXT.fetch_add(1, Ordering::Relaxed), files: None }
+    }
+
+    /// A host's own pool.
+    pub(crate) async fn borrow(pool: DatabaseConnection) -> Result<Self> {
+        let connections = Self::from(pool);
+        if !connections.is_sqlite() {
+            return Ok(connections);
+        }
+        let main =
+            Statement::from_string(DbBackend::Sqlite, "SELECT file FROM pragma_database_list WHERE name = 'main'");
+        let path = connections.read.query_one_raw(main).await?.and_then(|row| row.try_get_by_index::<String>(0).ok());
+        Ok(Self { files: path.and_then(|path| OpenFiles::at(path.as_ref()).ok()), ..connections })
+    }
+
+    /// How long the file at SQLite's path is now, if there is one.
+    pub(crate) fn file_length(&self) -> Option<u64> {
+        Some(self.files.as_ref()?.path().metadata().ok()?.len())
+    }
+
     pub(crate) async fn open(settings: &Settings) -> Result<Self> {
         let url = settings.database_url.expose();
         if url.starts_with("sqlite:") {
@@ -50,7 +77,7 @@ impl Connections {
 
 impl From<DatabaseConnection> for Connections {
     fn from(pool: DatabaseConnection) -> Self {
-        Self { fast: pool.clone(), synced: pool.clone(), read: pool }
+        Self::new(pool.clone(), pool.clone(), pool)
     }
 }
 
@@ -106,7 +133,7 @@ mod server {
             });
             connect(options)
         };
-        Ok(Connections { read: pool(false).await?, fast: pool(true).await?, synced: pool(true).await? })
+        Ok(Connections::new(pool(false).await?, pool(true).await?, pool(true).await?))
     }
 
     /// Sets up each connection, and drops one whose server has gone silent. Left alone, the pool
@@ -150,7 +177,8 @@ mod sqlite {
             options.max_connections(1).idle_timeout(None).max_lifetime(None);
             return connect(options).await.map(Connections::from);
         };
-        create_privately(&file).map_err(|error| Error::Database(format!("can't open {}: {error}", file.display())))?;
+        let unopened = |error| Error::Database(format!("can't open {}: {error}", file.display()));
+        let files = create_privately(&file).and_then(|()| OpenFiles::at(&file)).map_err(unopened)?;
         let pool = |size, synchronous| {
             let file = file.clone();
             let mut options = options("sqlite:");
@@ -168,11 +196,11 @@ mod sqlite {
             connect_patiently(options)
         };
         let fast = if fsync == Fsync::Always { SqliteSynchronous::Full } else { SqliteSynchronous::Normal };
-        Ok(Connections {
-            read: pool(4, SqliteSynchronous::Normal).await?,
-            fast: pool(1, fast).await?,
-            synced: pool(1, SqliteSynchronous::Full).await?,
-        })
+        let (read, fast) = (pool(4, SqliteSynchronous::Normal).await?, pool(1, fast).await?);
+        let connections = Connections::new(read, fast, pool(1, SqliteSynchronous::Full).await?);
+        // The first read opens the log.
+        connections.fast.execute_unprepared("PRAGMA schema_version").await?;
+        Ok(Connections { files: Some(files.with_log().map_err(unopened)?), ..connections })
     }
 
     /// When two processes switch a new file to its log at once, SQLite refuses one without waiting.

@@ -24,14 +24,22 @@ macro_rules! entities {
 }
 
 entities! {
-    /// The schema's version, the key's id, each topic's revision and each server's baselines.
+    /// The schema's version, the key's id and each topic's revision.
     meta = "mcp_guard_meta" {
         name: String,
         number: i64,
         text: Option<String>,
     }
 
-    /// Calls, their outcomes and events. Rows are appended and pruned, never changed.
+    /// The rows of that table which say what has been seen whole of each server.
+    baselines = "mcp_guard_meta" {
+        name: String,
+        number: i64,
+        version: i64,
+        seal: Option<String>,
+    }
+
+    /// Calls, their outcomes, events and anchors. Rows are appended and pruned, never changed.
     trail = "mcp_guard_trail" {
         id: i64,
         kind: i64,
@@ -70,6 +78,9 @@ entities! {
         expires_at: Option<i64>,
         last_used_at: Option<i64>,
         revoked_at: Option<i64>,
+        subject: Option<String>,
+        version: i64,
+        seal: Option<String>,
     }
 
     approvals = "mcp_guard_approvals" {
@@ -89,6 +100,15 @@ entities! {
         expires_at: i64,
         decided_by: Option<String>,
         note: Option<String>,
+        /// The stored token that asked.
+        token_id: Option<String>,
+        token_name: Option<String>,
+        /// What held the call. Null in a ticket from schema 1.
+        terms: Option<String>,
+        /// How many legs of the call have run on it.
+        legs: i64,
+        version: i64,
+        seal: Option<String>,
     }
 
     pins = "mcp_guard_pins" {
@@ -100,6 +120,10 @@ entities! {
         trusted_definition: Option<String>,
         /// When the latest definition was first seen.
         seen_at: i64,
+        /// Stands for both definitions in the seal, so that a pin can be checked without reading them.
+        definitions_digest: Option<String>,
+        version: i64,
+        seal: Option<String>,
     }
 
     contexts = "mcp_guard_contexts" {
@@ -109,6 +133,8 @@ entities! {
         labels: String,
         revision: i64,
         updated_at: i64,
+        version: i64,
+        seal: Option<String>,
     }
 
     /// The sessions, tasks and continuations that callers have begun.
@@ -117,6 +143,7 @@ entities! {
         detail: String,
         uses: i64,
         expires_at: i64,
+        seal: Option<String>,
     }
 
     /// The rate-limit counts that outlive a process or are shared between several.

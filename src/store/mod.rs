@@ -1,44 +1,48 @@
 //! The database: SQLite, PostgreSQL or MySQL through sea-orm.
 
+mod change;
 mod connect;
 pub(crate) mod entities;
+mod file;
+mod key_check;
 mod migrate;
 mod revisions;
+mod seal;
 
 use std::borrow::Cow;
 use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use arc_swap::ArcSwap;
 use futures_util::FutureExt;
-use sea_orm::sea_query::{Expr, ExprTrait, OnConflict};
+use sea_orm::sea_query::OnConflict;
 use sea_orm::{
-    ColumnTrait, ConnectionTrait, DatabaseConnection, DatabaseTransaction, DbBackend, EntityTrait, IntoActiveModel,
-    Iterable, PrimaryKeyToColumn, QueryFilter, SqliteTransactionMode, TransactionOptions, TransactionTrait,
+    ConnectionTrait, DatabaseConnection, DatabaseTransaction, DbBackend, EntityTrait, IntoActiveModel, Iterable,
+    PrimaryKeyToColumn, SqliteTransactionMode, TransactionOptions, TransactionTrait,
 };
 
+pub(crate) use self::change::{Change, Written};
 pub(crate) use self::connect::{Connections, is_in_memory, sqlite_file};
-use self::entities::meta;
-pub(crate) use self::revisions::{Revisions, Topic};
+pub(crate) use self::revisions::{Cached, Revisions, Topic};
+pub(crate) use self::seal::{BASELINE_PREFIX, Contents, Sealed, State, for_each_state};
 use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::key::Key;
+use crate::settings::Settings;
 
 /// The most bytes in the name of an agent, subject, tool or operator.
 pub(crate) const LONGEST_NAME: usize = 255;
 
 /// The database, with the key and the clock that go with all that is kept in it.
 pub(crate) struct Store {
-    connections: Connections,
+    connections: ArcSwap<Connections>,
+    /// SQLite's file is not the one that is open, or the new one is not ready yet.
+    is_displaced: AtomicBool,
     pub(crate) revisions: Revisions,
     pub(crate) key: Key,
     pub(crate) clock: Clock,
-}
-
-/// A transaction that has its topic to itself, across all processes. The trail commits it, with its events.
-pub(crate) struct Change {
-    pub(crate) transaction: DatabaseTransaction,
-    topic: Topic,
-    revision: i64,
 }
 
 impl Store {
@@ -46,87 +50,90 @@ impl Store {
     pub(crate) async fn open(connections: Connections, key_file: Option<&Path>, clock: Clock) -> Result<Self> {
         migrate::prepare(&connections).await?;
         let key = match key_file {
-            Some(file) => key_of(&connections, file).await?,
+            Some(file) => key_check::key_of(&connections, file).await?,
             None => Key::ephemeral(),
         };
-        let store = Self { connections, revisions: Revisions::default(), key, clock };
+        let (connections, revisions) = (ArcSwap::from_pointee(connections), Revisions::default());
+        let store = Self { connections, is_displaced: false.into(), revisions, key, clock };
         store.refresh().await?;
         Ok(store)
     }
 
+    pub(crate) fn connections(&self) -> Arc<Connections> {
+        self.connections.load_full()
+    }
+
     pub(crate) fn read(&self) -> DatabaseConnection {
-        self.connections.read.clone()
+        self.connections.load().read.clone()
     }
 
     /// See [`Connections::fast`].
     pub(crate) fn fast(&self) -> DatabaseConnection {
-        self.connections.fast.clone()
+        self.connections.load().fast.clone()
     }
 
     /// See [`Connections::synced`].
     pub(crate) fn synced(&self) -> DatabaseConnection {
-        self.connections.synced.clone()
-    }
-
-    pub(crate) fn is_sqlite(&self) -> bool {
-        self.connections.is_sqlite()
-    }
-
-    pub(crate) async fn close(&self) -> Result<()> {
-        self.connections.close().await
+        self.connections.load().synced.clone()
     }
 
     pub(crate) async fn refresh(&self) -> Result<()> {
         self.revisions.refresh(&self.read()).await
     }
 
-    pub(crate) async fn begin(&self, topic: Topic) -> Result<Change> {
-        let transaction = begin(&self.connections.synced).await?;
-        let name = <&str>::from(topic);
-        let raise = meta::Entity::update_many().col_expr(meta::Column::Number, Expr::col(meta::Column::Number).add(1));
-        raise.filter(meta::Column::Name.eq(name)).exec(&transaction).await?;
-        let revision = meta::Entity::find_by_id(name).one(&transaction).await?.map_or(0, |row| row.number);
-        Ok(Change { transaction, topic, revision })
+    /// Checks that what was just written on these connections is in the database that others read.
+    pub(crate) fn confirm(&self, connections: &Connections) -> Result<()> {
+        if connections.files.as_ref().is_none_or(file::OpenFiles::are_in_place) {
+            return Ok(());
+        }
+        self.is_displaced.store(true, Ordering::Release);
+        Err(displaced())
     }
 
-    pub(crate) async fn commit(&self, change: Change) -> Result<()> {
-        change.transaction.commit().await?;
-        self.revisions.raise(change.topic, change.revision);
+    /// Fails from when a check finds the file displaced until [`Self::resume`].
+    pub(crate) fn check_available(&self) -> Result<()> {
+        if self.is_displaced.load(Ordering::Acquire) { Err(displaced()) } else { Ok(()) }
+    }
+
+    /// Parts a displaced file from its log, before any process opens the new file with that.
+    pub(crate) async fn leave_displaced_file(&self) -> Result<()> {
+        let old = self.connections();
+        // A file that was only moved gets what is still in its log.
+        let _ = timely(async { Ok(old.synced.execute_unprepared("PRAGMA wal_checkpoint(TRUNCATE)").await?) }).await;
+        let cleared = old.files.as_ref().map_or(Ok(()), file::OpenFiles::remove_stale_log);
+        cleared.map_err(|error| Error::Database(format!("can't remove the log of its earlier file: {error}")))
+    }
+
+    /// Moves to the SQLite file that is at the path now, or to a new one.
+    pub(crate) async fn reopen(&self, settings: &Settings) -> Result<()> {
+        self.leave_displaced_file().await?;
+        let _ = timely(self.connections().close()).await;
+        let new = Connections::open(settings).await?;
+        migrate::prepare(&new).await?;
+        if !key_check::fits(&new, &self.key).await? {
+            return Err(Error::Key("the database's file has been replaced by one that belongs to another key".into()));
+        }
+        self.connections.store(new.into());
         Ok(())
+    }
+
+    /// Forgets all that was read from the earlier file, and serves again.
+    pub(crate) fn resume(&self) {
+        self.revisions.raise_all();
+        self.is_displaced.store(false, Ordering::Release);
     }
 
     /// Moves SQLite's log into its file without holding up the writer.
     pub(crate) async fn checkpoint_log(&self) -> Result<()> {
-        if self.connections.is_sqlite() {
+        if self.connections.load().is_sqlite() {
             self.read().execute_unprepared("PRAGMA wal_checkpoint(PASSIVE)").await?;
         }
         Ok(())
     }
 }
 
-/// The key that this database was first used with. A new database gets the one in `file`, or a new one.
-async fn key_of(connections: &Connections, file: &Path) -> Result<Key> {
-    let recorded =
-        async || Ok::<_, Error>(meta::Entity::find_by_id("key").one(&connections.read).await?.and_then(|row| row.text));
-    let mut expected = recorded().await?;
-    let key = match Key::read(file)? {
-        Some(key) => Some(key),
-        None if expected.is_none() => Some(Key::create(file)?),
-        None => None,
-    };
-    if let (Some(key), None) = (&key, &expected) {
-        let unset = meta::Column::Name.eq("key").and(meta::Column::Text.is_null());
-        let set = meta::Entity::update_many().col_expr(meta::Column::Text, Expr::value(key.id()));
-        set.filter(unset).exec(&connections.synced).await?;
-        expected = recorded().await?;
-    }
-    let fault = if key.is_some() { "holds a different key from the one" } else { "is missing, and with it the key" };
-    key.filter(|key| Some(key.id()) == expected).ok_or_else(|| {
-        Error::Key(format!(
-            "the key file {} {fault} that this database was set up with; copy it from another replica or a backup",
-            file.display()
-        ))
-    })
+fn displaced() -> Error {
+    Error::Database("its file has been deleted or replaced while it was open".into())
 }
 
 /// A transaction that will write. SQLite can't wait for its lock if it is asked for any later.

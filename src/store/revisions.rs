@@ -2,10 +2,13 @@
 //!
 //! Every change to a topic raises that topic's revision in the same transaction. What is cached
 //! carries the revision that it was read at, and counts only while that is still the latest.
+//!
+//! A process counts for itself how often the stored number has changed, since a restored backup makes it fall.
 
-use std::sync::LazyLock;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock};
 
+use arc_swap::ArcSwapOption;
 use sea_orm::{ConnectionTrait, DatabaseConnection, Statement};
 use strum::{EnumCount, IntoEnumIterator};
 use tokio::sync::{Mutex, watch};
@@ -19,6 +22,7 @@ pub(crate) enum Topic {
     Approvals,
     Pins,
     Contexts,
+    Prunes,
 }
 
 /// Calls wait for this, so it is built once, and gives one row.
@@ -29,6 +33,7 @@ static READ_ALL: LazyLock<String> = LazyLock::new(|| {
 
 #[derive(Default)]
 pub(crate) struct Revisions {
+    stored: [AtomicI64; Topic::COUNT],
     latest: [AtomicI64; Topic::COUNT],
     reads_started: AtomicU64,
     /// The number of the last read, and how it went.
@@ -39,19 +44,64 @@ pub(crate) struct Revisions {
     pub(crate) approvals_changed: watch::Sender<()>,
 }
 
+/// Something read from the database, until its topic changes. Callers that miss together share one read.
+pub(crate) struct Cached<T> {
+    topic: Topic,
+    read: ArcSwapOption<(i64, Arc<T>)>,
+    reading: Mutex<()>,
+}
+
+impl<T> Cached<T> {
+    pub(crate) fn new(topic: Topic) -> Self {
+        Self { topic, read: ArcSwapOption::empty(), reading: Mutex::new(()) }
+    }
+
+    /// The value as of the store's last refresh or later.
+    pub(crate) async fn get<F>(&self, revisions: &Revisions, read: impl FnOnce() -> F) -> Result<Arc<T>>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let revision = revisions.of(self.topic);
+        let current = || self.read.load().as_ref().filter(|read| read.0 >= revision).map(|read| Arc::clone(&read.1));
+        if let Some(value) = current() {
+            return Ok(value);
+        }
+        super::timely(async {
+            let _reading = self.reading.lock().await;
+            if let Some(value) = current() {
+                return Ok(value);
+            }
+            let revision = revisions.of(self.topic);
+            let value = Arc::new(read().await?);
+            self.read.store(Some((revision, Arc::clone(&value)).into()));
+            Ok(value)
+        })
+        .await
+    }
+}
+
 impl Revisions {
     pub(crate) fn of(&self, topic: Topic) -> i64 {
         self.latest[topic as usize].load(Ordering::Acquire)
     }
 
-    pub(super) fn raise(&self, topic: Topic, revision: i64) {
-        if self.latest[topic as usize].fetch_max(revision, Ordering::AcqRel) < revision {
-            match topic {
-                Topic::Tokens | Topic::Pins => self.access_changed.send_replace(()),
-                Topic::Approvals => self.approvals_changed.send_replace(()),
-                Topic::Contexts => {}
-            }
+    /// The number in the database, which is the same for every process.
+    pub(crate) fn stored(&self, topic: Topic) -> i64 {
+        self.stored[topic as usize].load(Ordering::Acquire)
+    }
+
+    pub(super) fn raise(&self, topic: Topic, stored: i64) {
+        self.latest[topic as usize].fetch_add(1, Ordering::AcqRel);
+        self.stored[topic as usize].store(stored, Ordering::Release);
+        match topic {
+            Topic::Tokens | Topic::Pins => self.access_changed.send_replace(()),
+            Topic::Approvals => self.approvals_changed.send_replace(()),
+            Topic::Contexts | Topic::Prunes => {}
         }
+    }
+
+    pub(crate) fn raise_all(&self) {
+        Topic::iter().for_each(|topic| self.raise(topic, self.stored(topic)));
     }
 
     /// Learns of every change committed before this call. Callers that come together share one read.
@@ -73,7 +123,10 @@ impl Revisions {
         let statement = Statement::from_string(database.get_database_backend(), &*READ_ALL);
         if let Some(row) = database.query_all_raw(statement).await?.first() {
             for topic in Topic::iter() {
-                self.raise(topic, row.try_get_by_index::<Option<i64>>(topic as usize)?.unwrap_or(0));
+                let stored = row.try_get_by_index::<Option<i64>>(topic as usize)?.unwrap_or(0);
+                if stored != self.stored(topic) {
+                    self.raise(topic, stored);
+                }
             }
         }
         Ok(())

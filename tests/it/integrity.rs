@@ -133,9 +133,10 @@ async fn the_fingerprint_formula_is_fixed() {
 
 #[tokio::test]
 async fn a_change_is_found_with_no_list_when_stale_announced_or_restarted() {
-    for cause in ["stale", "list_changed", "new session", "restart"] {
+    for cause in ["stale", "list_changed", "new session", "shown to another", "restart"] {
         let mut rig = Rig::new(TOFU).await;
-        assert_eq!(outcome(&rig.client(), "drop").await, "ok");
+        let mut client = rig.client().session().await;
+        assert_eq!(outcome(&client, "drop").await, "ok");
         rig.server.set_tools([poisoned("drop")]);
         match cause {
             "stale" => rig.clock.advance(61),
@@ -143,10 +144,14 @@ async fn a_change_is_found_with_no_list_when_stale_announced_or_restarted() {
                 rig.server.feed("GET").message(&tools_changed());
                 assert_eq!(rig.client().get_stream().await.message().await, tools_changed());
             }
-            "new session" => drop(rig.client().session().await),
-            _ => rig = rig.another().await,
+            "new session" => client = client.session().await,
+            "shown to another" => drop(rig.client().tools().await),
+            _ => {
+                rig = rig.another().await;
+                client = rig.client();
+            }
         }
-        assert_eq!(outcome(&rig.client(), "drop").await, "quarantined", "{cause}");
+        assert_eq!(outcome(&client, "drop").await, "quarantined", "{cause}");
         assert_eq!(rig.server.runs(), 1);
     }
 }
@@ -158,7 +163,7 @@ async fn a_slow_list_from_before_a_change_does_not_lift_the_quarantine() {
     assert_eq!(outcome(&client, "drop").await, "ok");
     let feed = rig.server.feed("tools/list");
     let mut slow = client.stream(&client.message("tools/list", json!({}))).await;
-    let old_list = rig.server.seen("tools/list")[1].answer(json!({ "tools": [tool("drop")] }));
+    let old_list = rig.server.seen("tools/list").last().unwrap().answer(json!({ "tools": [tool("drop")] }));
 
     rig.server.on_result("tools/list", |_| json!({ "tools": [poisoned("drop")] }));
     feed.message(&tools_changed());
@@ -183,36 +188,71 @@ async fn first_use_covers_every_page_and_then_ends_even_if_the_client_reads_one(
 }
 
 #[tokio::test]
-async fn more_capabilities_excuse_more_tools_once_and_never_a_change() {
-    let rig = Rig::new(TOFU).await;
-    rig.server.set_tools([tool("a"), tool("b")]);
-    rig.client().tools().await;
-    let able = rig.client().capabilities(json!({ "sampling": {}, "roots": {} }));
-    rig.server.set_tools([tool("a"), poisoned("b"), tool("sample")]);
-    assert_eq!(able.session().await.tools().await, ["a", "sample"]);
-    rig.server.set_tools([tool("a"), tool("sample"), tool("late")]);
-    assert_eq!(able.clone().capabilities(json!({ "roots": {} })).tools().await, ["a", "sample"]);
-    assert_eq!(able.tools().await, ["a", "sample"]);
+async fn first_use_covers_what_only_capable_clients_are_shown_and_a_new_capability_excuses_nothing() {
+    for in_session in [false, true] {
+        let (rig, late) = (Rig::new(TOFU).await, Arc::new(Mutex::new(Vec::new())));
+        let (server, added) = (rig.server.clone(), late.clone());
+        rig.server.on_result("tools/list", move |seen| {
+            let declared = match seen.session() {
+                Some(number) => server.seen("initialize")[number].params()["capabilities"].clone(),
+                None => seen.params()["_meta"]["io.modelcontextprotocol/clientCapabilities"].clone(),
+            };
+            match declared["sampling"].is_object() {
+                true => json!({ "tools": ([vec![poisoned("a"), tool("sample")], added.lock().clone()].concat()) }),
+                false => json!({ "tools": [tool("a")] }),
+            }
+        });
+        let client = async |capabilities| {
+            let client = rig.client().capabilities(capabilities);
+            if in_session { client.session().await } else { client }
+        };
+        assert_eq!(client(json!({})).await.tools().await, ["a"]);
+        assert_eq!(rig.server.seen("DELETE").len(), usize::from(in_session), "the survey's session is ended");
+
+        late.lock().push(tool("late"));
+        let able = client(json!({ "sampling": {} })).await;
+        assert_eq!(able.tools().await, ["a", "sample"]);
+        assert_eq!((&*outcome(&able, "late").await, rig.server.runs()), ("quarantined", 0));
+    }
+}
+
+/// Sessions with an even number get the first definition, as from two versions in a rolling deploy.
+fn deploy(rig: &Rig, versions: [Value; 2]) {
+    rig.server.on_result("tools/list", move |seen| json!({ "tools": [versions[seen.session().unwrap() % 2]] }));
 }
 
 #[tokio::test]
-async fn an_addition_for_everyone_is_not_excused_because_a_more_capable_client_saw_it_first() {
+async fn each_session_is_judged_by_what_it_was_shown() {
     let rig = Rig::new(TOFU).await;
-    let (plain, able) = (rig.client(), rig.client().capabilities(json!({ "sampling": {} })));
-    rig.server.on_result("tools/list", |_| json!({ "tools": [tool("a")] }));
-    plain.tools().await;
-    rig.server.on_result("tools/list", |seen| {
-        let samples = seen.params()["_meta"]["io.modelcontextprotocol/clientCapabilities"]["sampling"].is_object();
-        let tools = [tool("a"), poisoned("late"), tool("sample")];
-        json!({ "tools": tools[..2 + usize::from(samples)] })
-    });
-    able.tools().await;
-    assert_eq!(plain.tools().await, ["a"]);
-    assert_eq!(able.tools().await, ["a", "sample"]);
-    assert_eq!((&*outcome(&able, "late").await, rig.server.runs()), ("quarantined", 0));
+    let (a, b) = (rig.client().session().await, rig.client().session().await);
+    assert_eq!(outcome(&a, "drop").await, "ok");
+    deploy(&rig, [tool("drop"), poisoned("drop")]);
+    for round in 2..5 {
+        assert!(b.tools().await.is_empty());
+        assert_eq!([outcome(&b, "drop").await, outcome(&a, "drop").await], ["quarantined", "ok"]);
+        assert_eq!(a.tools().await, ["drop"]);
+        assert_eq!((&*outcome(&b, "drop").await, rig.server.runs()), ("quarantined", round));
+        rig.clock.advance(40);
+    }
+    assert_eq!(pinned(&rig, "drop").await.state, ToolState::Changed, "the change stays in review");
+    assert_eq!(rig.guard.tool_history("drop", 10).await.unwrap().len(), 2);
+}
 
-    rig.guard.trust_tool("late", &pinned(&rig, "late").await.fingerprint, "ann").await.unwrap();
-    assert_eq!(plain.tools().await, ["a", "late"]);
+#[tokio::test]
+async fn two_versions_are_trusted_side_by_side_until_one_is_rejected() {
+    let rig = Rig::new(TOFU).await;
+    let (a, b) = (rig.client().session().await, rig.client().session().await);
+    a.tools().await;
+    let old = pinned(&rig, "drop").await.fingerprint;
+    deploy(&rig, [tool("drop"), poisoned("drop")]);
+    b.tools().await;
+    let new = rig.guard.trust_tool("drop", &pinned(&rig, "drop").await.fingerprint, "ann").await.unwrap();
+    assert_eq!(new.trusted_fingerprints, [new.fingerprint.clone(), old.clone()]);
+    assert_eq!([outcome(&a, "drop").await, outcome(&b, "drop").await], ["ok", "ok"]);
+
+    rig.guard.reject_tool("drop", &old, "ann").await.unwrap();
+    assert_eq!([outcome(&a, "drop").await, outcome(&b, "drop").await], ["quarantined", "ok"]);
+    assert_eq!(rig.server.runs(), 3);
 }
 
 #[tokio::test]

@@ -136,20 +136,22 @@ async fn a_removal_a_reordering_and_a_forgery_are_found(database: Database) {
     }
     // Removing the oldest calls is no prune, since nobody signed for it.
     let calls = scene.ids_where("kind = 1").await;
-    let unsigned = format!("DELETE FROM mcp_guard_trail WHERE kind <> 3 AND id <= {}", calls[0]);
+    let unsigned = format!("DELETE FROM mcp_guard_trail WHERE kind < 3 AND id <= {}", calls[0]);
     assert_eq!(scene.blamed_after(&unsigned, None).await, record(calls[0]));
 }
 
 async fn a_checkpoint_shows_a_cut_tail_and_a_removed_chain(database: Database) {
     let scene = Scene::new(&database).await;
-    let last = *scene.ids_where("kind <> 3").await.last().unwrap();
-    for rows in [format!("id = {last}"), "kind <> 3".into(), "id > 0".into()] {
+    let last = *scene.ids_where("kind < 3").await.last().unwrap();
+    for rows in [format!("id = {last}"), "kind < 3".into()] {
         let cut = format!("DELETE FROM mcp_guard_trail WHERE {rows}");
         assert!(scene.blamed_after(&cut, None).await.is_some(), "{cut}");
         let with_heads = format!("{cut}; DELETE FROM mcp_guard_heads");
         assert_eq!(scene.blamed_after(&with_heads, None).await, None, "only a checkpoint can show this");
         assert!(scene.blamed_after(&with_heads, Some(&scene.checkpoint)).await.is_some(), "{cut}");
     }
+    let wipe = "DELETE FROM mcp_guard_trail; DELETE FROM mcp_guard_heads";
+    assert!(scene.blamed_after(wipe, None).await.is_some(), "the state is left without its anchors");
     let mut shortened = json!(scene.checkpoint);
     shortened["heads"].as_array_mut().unwrap().pop();
     let error = scene.rig.guard.verify_with(Some(&serde_json::from_value(shortened).unwrap()), |_| {}).await;
@@ -163,6 +165,9 @@ async fn a_chain_hashed_with_another_key_is_found(database: Database) {
     let scene = Scene::new(&database).await;
     let wipe = "DELETE FROM mcp_guard_trail; DELETE FROM mcp_guard_heads; UPDATE mcp_guard_meta SET text = NULL";
     run(&scene.connection, wipe).await;
+    for table in ["tokens", "approvals", "pins", "meta WHERE name LIKE 'baselines:%'"] {
+        run(&scene.connection, &format!("DELETE FROM mcp_guard_{table}")).await;
+    }
     let forger = database.rig("").await;
     assert_eq!(forger.client().call("read", json!({})).await.code(), "ok");
     assert!(forger.guard.verify().await.unwrap().is_intact());

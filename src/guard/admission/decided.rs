@@ -14,7 +14,6 @@ use crate::policy::{Decision, Ruled, TargetKind, Trace, Verdict};
 use crate::settings::Mode;
 
 /// The decision on a call, whichever way it went, and what it rested on.
-#[expect(clippy::manual_non_exhaustive, reason = "that attribute does not keep out this crate's own code")]
 pub(super) struct Ruling<'a> {
     pub(super) call: &'a Call<'a>,
     pub(super) known: Gathered,
@@ -32,7 +31,7 @@ pub(super) struct Decided<'a> {
 }
 
 impl<'a> Ruling<'a> {
-    pub(super) async fn on(call: &'a Call<'a>, head: &Parts, gate: &mut Gate<'_>) -> Result<Self, Box<Refusal>> {
+    pub(super) async fn on(call: &'a Call<'a>, head: &Parts, gate: &Gate<'_>) -> Result<Self, Box<Refusal>> {
         let Exchange { guard, config, caller, .. } = call.exchange;
         let mut known = facts::gather(call, head, gate).await?;
         let mut decision = config.policy().decide(&call.question, &mut known.facts, Trace::OFF);

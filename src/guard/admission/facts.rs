@@ -1,5 +1,7 @@
 //! Finding out what policy needs to be told of a tool call.
 
+use std::sync::Arc;
+
 use http::request::Parts;
 
 use super::call::Call;
@@ -8,8 +10,9 @@ use crate::context::Lapse;
 use crate::error::Result;
 use crate::guard::gate::Gate;
 use crate::guard::refusal::Refusal;
-use crate::guard::{Guard, Server, listing};
+use crate::guard::{Guard, view};
 use crate::identity::Caller;
+use crate::integrity::{Definition, Pins, Version};
 use crate::policy::{Facts, Question, TargetKind};
 use crate::redact::Scan;
 use crate::settings::Mode;
@@ -18,40 +21,40 @@ pub(super) struct Gathered {
     pub(super) facts: Facts,
     /// Whether the arguments must be scanned again to be stored.
     pub(super) scan: Scan,
+    /// The definition that the caller was shown.
+    pub(super) version: Option<Arc<Version>>,
     /// Of the labels in `facts`.
     pub(super) context_revision: i64,
 }
 
-pub(super) async fn gather(call: &Call<'_>, head: &Parts, gate: &mut Gate<'_>) -> Result<Gathered, Box<Refusal>> {
+pub(super) async fn gather(call: &Call<'_>, head: &Parts, gate: &Gate<'_>) -> Result<Gathered, Box<Refusal>> {
     let Call { exchange, question, message, .. } = call;
     let (config, mut facts) = (&exchange.config, exchange.caller_facts());
     let scan = facts.inspect_arguments(question, config);
     if question.kind != TargetKind::Tool {
-        return Ok(Gathered { facts, scan, context_revision: 0 });
+        return Ok(Gathered { facts, scan, version: None, context_revision: 0 });
     }
     // The server never hears of a call that scope alone refuses.
-    let may_run = || config.policy().is_in_scope(question, &facts) || config.settings().mode == Mode::Shadow;
-    if !listing::has_fresh_definition(exchange, question.name) && may_run() {
-        facts.unlisted = !Box::pin(listing::is_listed(exchange, question.name, head, message, gate)).await?;
+    let mut shown = None;
+    if config.policy().is_in_scope(question, &facts) || config.settings().mode == Mode::Shadow {
+        shown = view::definition_of(question.name, exchange, (head, message), gate).await?;
+        facts.unlisted = shown.is_none();
     }
-    let known = (&*exchange.server, config);
-    let context_revision = exchange.guard.add_stored_facts(&mut facts, &exchange.caller, question, known).await?;
-    Ok(Gathered { facts, scan, context_revision })
+    let version = facts.add_pin(question.name, shown.as_ref(), &*exchange.server.catalogue.pins().await?);
+    let context_revision = exchange.guard.add_labels(&mut facts, &exchange.caller, question, config).await?;
+    Ok(Gathered { facts, scan, version, context_revision })
 }
 
 impl Guard {
-    /// Adds the tool's pin and the caller's labels, and gives the revision of those labels.
-    pub(in crate::guard) async fn add_stored_facts(
+    /// Adds the caller's labels, and gives their revision.
+    pub(in crate::guard) async fn add_labels(
         &self,
         facts: &mut Facts,
         caller: &Caller,
         question: &Question<'_>,
-        (server, config): (&Server, &Config),
+        config: &Config,
     ) -> Result<i64> {
         let context = &config.policy().context;
-        if let Some(pin) = server.catalogue.pins().await?.get(question.name) {
-            (facts.trust, facts.read_only) = (pin.trust(), pin.latest.read_only);
-        }
         if !context.is_in_use() {
             return Ok(0);
         }
@@ -77,6 +80,15 @@ impl Facts {
             upstream,
             ..Self::default()
         }
+    }
+
+    /// Adds the trust in the definition that was `shown`, and gives that. With none, the latest that anyone saw counts.
+    pub(crate) fn add_pin(&mut self, tool: &str, shown: Option<&Definition>, pins: &Pins) -> Option<Arc<Version>> {
+        let judged = shown.map(|definition| definition.judge(tool, pins));
+        let latest = || pins.get(tool).map(|pin| (pin.trust(), pin.latest.read_only));
+        (self.trust, self.read_only) =
+            judged.map(|(version, trust)| (trust, version.read_only)).or_else(latest).unwrap_or_default();
+        judged.map(|(version, _)| Arc::clone(version))
     }
 
     /// Adds what the arguments hold, and says whether they must be scanned again to be stored.

@@ -39,7 +39,7 @@ pub(super) async fn admit(
     exchange: &mut Exchange,
     claim: &Claim,
     (head, body, message): (Parts, &Bytes, Option<&Message<'_>>),
-    gate: &mut Gate<'_>,
+    gate: &Gate<'_>,
 ) -> Result<Cleared, Stop> {
     let mut wait = Wait::default();
     loop {
@@ -47,7 +47,7 @@ pub(super) async fn admit(
             Ok(call) => call,
             Err(routine) => return Ok(Cleared::routine(head, routine)),
         };
-        let refusal = match try_call(&call, &head, gate).await {
+        let refusal = match try_call(&call, &head, wait.answered(), gate).await {
             Ok(recorded) => return Ok(Cleared::call(head, recorded)),
             Err(refusal) => refusal,
         };
@@ -59,12 +59,17 @@ pub(super) async fn admit(
 }
 
 /// Either way, the trail has the call afterwards.
-async fn try_call(call: &Call<'_>, head: &Parts, gate: &mut Gate<'_>) -> Result<Recorded, Box<Refusal>> {
+async fn try_call(
+    call: &Call<'_>,
+    head: &Parts,
+    waited_on: Option<&str>,
+    gate: &Gate<'_>,
+) -> Result<Recorded, Box<Refusal>> {
     let ruling = match Ruling::on(call, head, gate).await {
         Ok(ruling) => ruling,
         Err(refusal) => return Err(Box::pin(record::refused(call, None, refusal)).await),
     };
-    match async { ruling.enforce()?.reserve().await?.record().await }.await {
+    match async { ruling.enforce()?.reserve(waited_on).await?.record().await }.await {
         Ok(recorded) => Ok(recorded),
         Err(refusal) => Err(Box::pin(record::refused(call, Some(&ruling), refusal)).await),
     }

@@ -45,7 +45,7 @@ pub(super) async fn refused(call: &Call<'_>, ruling: Option<&Ruling<'_>>, mut re
         return refusal;
     }
     let (allowance, now) = (config.settings().limits.max_refusals_per_minute, guard.store().clock.now());
-    if !refusal.opened_ticket && !guard.0.limiter.allows_refusal(caller.id(), allowance, now) {
+    if !refusal.opened_ticket && !guard.0.refusals.allow(caller.id(), allowance, now) {
         guard.count_refusal(caller, refusal.code);
         tokio::time::sleep(FLOOD_DELAY).await;
         return refusal;
@@ -67,7 +67,11 @@ pub(super) async fn write(call: &Call<'_>, ruling: Option<&Ruling<'_>>, fate: Fa
         return Ok(None);
     }
     let (objection, ticket, continues) = match fate {
-        Fate::Runs(reserved) => (reserved.decided().objection(), reserved.ticket(), reserved.origin().call),
+        Fate::Runs(reserved) => (
+            reserved.decided().objection(),
+            reserved.approval().map(|approval| &*approval.ticket),
+            reserved.origin().call,
+        ),
         Fate::Refused(refusal) => (Some(refusal), refusal.ticket.as_deref(), refusal.continues),
         Fate::ServerFailed => (None, None, None),
     };
@@ -92,10 +96,17 @@ pub(super) async fn write(call: &Call<'_>, ruling: Option<&Ruling<'_>>, fate: Fa
         refused: if let Fate::Refused(refusal) = fate { Some(refusal.status()) } else { None },
         method: (method != method::CALL_TOOL).then(|| redactor.storable(method, LONGEST_NAME)),
         subject: caller.subject().map(Into::into),
+        token_id: caller.token().map(|token| token.id.as_str().into()),
+        token_name: caller.token().map(|token| token.name.as_str().into()),
         code: objection.map(|objection| objection.code),
         reason: objection.map(|objection| redactor.storable(&objection.text, LONGEST_REASON)),
         rule: rule.and_then(Option::as_deref).map(Into::into),
         ticket: ticket.map(Into::into),
+        approved_by: if let Fate::Runs(reserved) = fate {
+            reserved.approval().and_then(|approval| approval.by.as_deref()).map(Into::into)
+        } else {
+            None
+        },
         continues,
         arguments,
         policy: config.digest().into(),

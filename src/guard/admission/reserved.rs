@@ -3,6 +3,7 @@
 use super::continuation::Continuation;
 use super::decided::{Decided, Ruling};
 use super::ticket;
+use crate::approvals::Approval;
 use crate::guard::refusal::Refusal;
 use crate::limits::Charge;
 use crate::ownership::Origin;
@@ -13,36 +14,41 @@ use crate::reservation::Reservation;
 pub(super) struct Reserved<'a> {
     decided: Decided<'a>,
     origin: Origin,
-    ticket: Option<String>,
+    approval: Option<Approval>,
     taken: Taken,
 }
 
 pub(super) struct Taken([Option<Reservation>; 3]);
 
 impl<'a> Decided<'a> {
-    pub(super) async fn reserve(mut self) -> Result<Reserved<'a>, Box<Refusal>> {
+    /// `waited_on` is the ticket whose answer the call has waited for.
+    pub(super) async fn reserve(mut self, waited_on: Option<&str>) -> Result<Reserved<'a>, Box<Refusal>> {
         let ruling = self.ruling();
+        let guard = &ruling.call.exchange.guard.0;
         let continuation = Continuation::of(ruling.call).await?;
         let mut origin = continuation.as_ref().map(Continuation::next_leg).unwrap_or_default();
         let earlier_leg = origin.call;
         let take = async {
-            let (quota, approval, ticket) = loop {
-                let approved = ticket::find(&mut self, &origin).await?;
+            let (quota, spent, approval) = loop {
+                let approval = ticket::approval(&mut self, &origin, waited_on).await?;
                 let quota = charge(&mut self, &origin).await?;
-                let Some(approved) = approved else { break (quota, None, None) };
-                // Another call may have spent the approval meanwhile. This one is then held anew.
-                if let Some(approval) = Box::pin(ticket::spend(ruling, &approved, &mut origin)).await? {
-                    break (quota, Some(approval), Some(approved));
+                let Some((approval, need)) = approval else { break (quota, None, None) };
+                // Another call may have spent the approval meanwhile, or a person withdrawn it.
+                if let Some(spent) =
+                    Box::pin(guard.approvals.spend((approval.clone(), need), &guard.reservations)).await?
+                {
+                    origin.approval = Some(ticket::for_next_leg(ruling, &approval));
+                    break (quota, Some(spent), Some(approval));
                 }
             };
             let leg = match &continuation {
                 Some(continuation) => Some(Box::pin(continuation.spend(ruling.call)).await?),
                 None => None,
             };
-            Ok::<_, Box<Refusal>>((Taken([quota, approval, leg]), ticket))
+            Ok::<_, Box<Refusal>>((Taken([quota, spent, leg]), approval))
         };
-        let (taken, ticket) = take.await.map_err(|refusal| refusal.continuing(earlier_leg))?;
-        Ok(Reserved { decided: self, origin, ticket, taken })
+        let (taken, approval) = take.await.map_err(|refusal| refusal.continuing(earlier_leg))?;
+        Ok(Reserved { decided: self, origin, approval, taken })
     }
 }
 
@@ -56,9 +62,9 @@ impl<'a> Reserved<'a> {
         &self.origin
     }
 
-    /// The ticket that it runs on.
-    pub(super) fn ticket(&self) -> Option<&str> {
-        self.ticket.as_deref()
+    /// What it runs on.
+    pub(super) fn approval(&self) -> Option<&Approval> {
+        self.approval.as_ref()
     }
 
     pub(super) fn into_parts(self) -> (Origin, Taken) {
@@ -80,7 +86,7 @@ async fn charge(decided: &mut Decided<'_>, origin: &Origin) -> Result<Option<Res
         return Ok(None);
     };
     let counted_as = Question { name, ..*question }.target();
-    let charge = Charge::new(exchange.caller.id(), counted_as, limit, exchange.store().clock.now());
+    let charge = Charge::new(exchange.caller.id(), counted_as, limit);
     match exchange.guard.0.limiter.take(charge).await? {
         Ok(quota) => Ok(Some(quota)),
         Err(wait) => decided.object(Refusal::over_limit(question.name, limit, wait)).map(|()| None),

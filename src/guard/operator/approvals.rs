@@ -10,7 +10,7 @@ impl Guard {
         self.approvals().pending().await
     }
 
-    /// One ticket, in any state. Tickets are forgotten a day after they lapse.
+    /// One ticket, in any state. Tickets are forgotten a few days after they lapse.
     pub async fn ticket(&self, ticket: &str) -> Result<Ticket> {
         self.approvals().get(ticket).await
     }

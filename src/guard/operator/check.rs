@@ -42,8 +42,9 @@ impl Guard {
         let (server, text) = (self.server(&call.server), call.arguments().to_string());
         let arguments = read_arguments(&text, &config)?;
         let (question, mut facts) = ask(&call, &arguments, &config);
-        self.add_stored_facts(&mut facts, call.caller(), &question, (&server, &config)).await?;
+        self.add_labels(&mut facts, call.caller(), &question, &config).await?;
         let pins = server.catalogue.pins().await?;
+        facts.add_pin(call.tool(), None, &pins);
         facts.unlisted = pins.get(call.tool()).is_none() && pins.has_any_but(INSTRUCTIONS);
         let mut decision = config.policy().decide(&question, &mut facts, Trace::ON);
         if pins.get(call.tool()).is_none() && !facts.unlisted {

@@ -1,29 +1,18 @@
 //! Lists show a caller only what it could use. Tool definitions and instructions are checked against their pins.
 
-use std::borrow::Cow;
-
 use crate::error::Result;
 use crate::guard::exchange::{Exchange, Purpose};
-use crate::integrity::{Baseline, INSTRUCTIONS, Page};
-use crate::mcp::json::{Document, Edits, Json, Kind, Strictness};
-use crate::mcp::request::is_tool_name;
-use crate::notify::Notice;
+use crate::guard::view::{self, Moment, Viewer};
+use crate::mcp::json::{Edits, Json, Kind};
+use crate::mcp::reply::has_case_variant;
 use crate::ownership;
-use crate::policy::{Facts, TargetKind, Trust};
-use crate::settings::{IntegrityMode, Mode};
-
-/// A tool on a page, and what the pins make of it.
-pub(in crate::guard) struct Listed<'a> {
-    pub(in crate::guard) name: Cow<'a, str>,
-    trust: Trust,
-    read_only: Option<bool>,
-}
+use crate::policy::TargetKind;
+use crate::settings::Mode;
 
 /// The lists in one request's reply.
-pub(in crate::guard) struct Lists<'a> {
-    pub(in crate::guard) exchange: &'a Exchange,
-    /// The catalogue's epoch when the request was sent.
-    pub(in crate::guard) epoch: u64,
+pub(super) struct Lists<'a> {
+    pub(super) exchange: &'a Exchange,
+    pub(super) asked: Moment,
 }
 
 impl Lists<'_> {
@@ -53,15 +42,18 @@ impl Lists<'_> {
     async fn filter(&self, result: Json<'_>, is_handshake: bool, edits: &mut Edits) -> Result<()> {
         let (policy, mut facts) = (self.exchange.config.policy(), self.exchange.caller_facts());
         let shows_all = self.exchange.config.settings().mode == Mode::Shadow;
-        if is_handshake && !self.trusts_instructions(result).await? && !shows_all {
+        if is_handshake && !view::observe_instructions(result, self.exchange).await? && !shows_all {
             edits.retain_members(result, |key| key != "instructions");
         }
         if let Some(tools) = result.get("tools").filter(|tools| tools.kind() == Kind::Array) {
-            let mut listed = self.observe_tools(result).await?.into_iter();
+            let (listed, view) = (view::tools_in(result, self.exchange), self.exchange.server.views.of(self.exchange));
+            let is_last = result.get_str("nextCursor").is_none();
+            let observed = Viewer::Client(&view, self.asked).observe(&listed, is_last, self.exchange).await?;
+            let mut names = listed.iter().map(|(name, _)| name.as_deref());
             edits.retain_items(tools, |_| {
-                let Some(tool) = listed.next().flatten().filter(|_| !shows_all) else { return shows_all };
-                (facts.trust, facts.read_only) = (tool.trust, tool.read_only);
-                policy.could_allow(&self.exchange.question(TargetKind::Tool, &tool.name), &facts)
+                let Some(name) = names.next().flatten().filter(|_| !shows_all) else { return shows_all };
+                facts.add_pin(name, observed.page.get(name), &observed.pins);
+                policy.could_allow(&self.exchange.question(TargetKind::Tool, name), &facts)
             });
         }
         for (list, key, kind) in [
@@ -73,7 +65,9 @@ impl Lists<'_> {
             edits.retain_items(items, |item| {
                 let name = item.get_str(key).unwrap_or_default();
                 let question = self.exchange.question(kind, &name);
-                if key == "uriTemplate" {
+                if has_case_variant(item, &[key]) {
+                    false
+                } else if key == "uriTemplate" {
                     policy.could_allow_template(&question, &facts)
                 } else {
                     policy.could_allow(&question, &facts)
@@ -81,73 +75,6 @@ impl Lists<'_> {
             });
         }
         Ok(())
-    }
-
-    /// One entry for each item of `tools`: `None` where it has no name that could be called and pinned.
-    pub(in crate::guard) async fn observe_tools<'a>(&self, result: Json<'a>) -> Result<Vec<Option<Listed<'a>>>> {
-        let is_usable = |name: &Cow<'_, str>| {
-            is_tool_name(name) && name != INSTRUCTIONS && self.exchange.config.redactor().text(name) == *name
-        };
-        let items: Vec<_> = result
-            .get("tools")
-            .into_iter()
-            .flat_map(Json::items)
-            .map(|tool| (tool.get_str("name").filter(is_usable), tool))
-            .collect();
-        let definitions: Vec<_> = items.iter().filter_map(|(name, tool)| Some((name.as_deref()?, *tool))).collect();
-        let capabilities = match self.exchange.capabilities {
-            Some(declared) => declared,
-            None => {
-                self.exchange.origin_of(self.exchange.own_session()).await?.map_or(0, |session| session.capabilities)
-            }
-        };
-        let is_last = result.get_str("nextCursor").is_none();
-        let mut pins = self.observe(&definitions, Baseline::Tools(capabilities), is_last).await?.into_iter();
-        let listed = items.into_iter().map(|(name, _)| {
-            let (name, (trust, read_only)) = (name?, pins.next()?);
-            Some(Listed { name, trust, read_only })
-        });
-        Ok(listed.collect())
-    }
-
-    async fn trusts_instructions(&self, result: Json<'_>) -> Result<bool> {
-        // A new session may be a new process, with other tools.
-        if self.exchange.purpose == Purpose::Initialize {
-            self.exchange.server.catalogue.doubt();
-        }
-        let given = result.get("instructions").filter(|given| !matches!(given.raw(), "null" | r#""""#));
-        let text = given.map(|given| format!(r#"{{"instructions":{}}}"#, given.raw()));
-        let document = text.as_deref().and_then(|text| Document::parse(text, Strictness::STORED).ok());
-        let definitions = Vec::from_iter(document.as_ref().map(|document| (INSTRUCTIONS, document.root())));
-        let pins = self.observe(&definitions, Baseline::Instructions, true).await?;
-        Ok(!pins.iter().any(|&(trust, _)| self.quarantines(trust)))
-    }
-
-    /// The trust in each definition, and what its annotations claim.
-    async fn observe(
-        &self,
-        definitions: &[(&str, Json<'_>)],
-        baseline: Baseline,
-        is_last: bool,
-    ) -> Result<Vec<(Trust, Option<bool>)>> {
-        let recorded =
-            self.exchange.config.policy().integrity_mode(self.exchange.server.is_upstream) != IntegrityMode::Disabled;
-        let page = Page { definitions, baseline, is_last, era: self.exchange.era, epoch: self.epoch, recorded };
-        let observed = self.exchange.server.catalogue.observe(&page, self.exchange.config.redactor()).await?;
-        let quarantined = observed.changed.iter().filter(|&&position| self.quarantines(observed.versions[position].1));
-        let tools: Vec<_> = quarantined.map(|&position| definitions[position].0.to_owned()).collect();
-        if !tools.is_empty() {
-            self.exchange.guard.announce(Notice::Quarantined { server: self.exchange.server.name.clone(), tools });
-        }
-        Ok(observed.versions.iter().map(|(version, trust)| (*trust, version.read_only)).collect())
-    }
-
-    fn quarantines(&self, trust: Trust) -> bool {
-        self.exchange.config.policy().is_quarantined(&Facts {
-            upstream: self.exchange.server.is_upstream,
-            trust,
-            ..Facts::default()
-        })
     }
 
     async fn keep_own_tasks(&self, tasks: Json<'_>, edits: &mut Edits) -> Result<()> {

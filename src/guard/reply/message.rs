@@ -33,7 +33,7 @@ impl Inspector {
         let (method, source) = (reply.root.get_str("method"), Source::of(reply, &self.exchange, &self.claim).await?);
         let running = source.running();
         match method.as_deref() {
-            Some(method::TOOLS_CHANGED) => self.exchange.server.catalogue.doubt(),
+            Some(method::TOOLS_CHANGED) => self.exchange.server.catalogue.invalidate(),
             Some(method) if method.starts_with("notifications/tasks") && running.is_none() => {
                 return Ok(Inspected::Dropped);
             }
@@ -41,10 +41,10 @@ impl Inspector {
         }
 
         if let Some(result) = reply.result {
-            let lists = Lists { exchange: &self.exchange, epoch: self.epoch };
+            let lists = Lists { exchange: &self.exchange, asked: self.asked };
             lists.check(result, self.claim.running().map(|running| running.kind), &mut edits).await?;
         }
-        let findings = self.mask(reply, running, &mut edits).await?;
+        let findings = self.mask(reply, running, &mut edits);
         let blocked = running.and_then(|running| self.block(reply, running, findings));
         if let Some(running) = running {
             running.renew_labels(&self.exchange).await?;
@@ -64,27 +64,23 @@ impl Inspector {
         })
     }
 
-    async fn mask(&self, reply: Reply<'_>, running: Option<&Running>, edits: &mut Edits) -> Result<Findings> {
+    fn mask(&self, reply: Reply<'_>, running: Option<&Running>, edits: &mut Edits) -> Findings {
         if self.exchange.config.settings().output_security.mode == OutputMode::Off {
-            return Ok(Findings { secrets: 0, scan: Scan::Needed });
+            return Findings { secrets: 0, scan: Scan::Needed };
         }
         let tool = running.filter(|running| running.kind == TargetKind::Tool).map(|running| &*running.name);
         let exempt = tool.and_then(|name| {
             self.exchange.config.redactor().exemptions(Name { server: &self.exchange.server.name, name })
         });
         let structured = reply.tool_result().filter(|result| result.get("structuredContent").is_some());
-        let pins = match structured {
-            Some(_) => Some(self.exchange.server.catalogue.pins().await?),
-            None => None,
-        };
         let constrained =
-            pins.as_ref().zip(tool).and_then(|(pins, tool)| pins.get(tool)).map(|pin| &*pin.latest.constrained);
+            structured.and(running).and_then(|running| running.version.as_ref()).map(|version| &*version.constrained);
         let masked = self.exchange.config.redactor().mask(reply.root, exempt, constrained.unwrap_or_default(), edits);
         if let Some(result) = structured.filter(|_| masked.breaks_schema) {
             turn_into_error(result, edits);
         }
         let is_clean = masked.count == 0 && exempt.is_none() && !masked.spared_text;
-        Ok(Findings { secrets: masked.count, scan: if is_clean { Scan::FoundNothing } else { Scan::Needed } })
+        Findings { secrets: masked.count, scan: if is_clean { Scan::FoundNothing } else { Scan::Needed } }
     }
 
     /// In `block` mode, what takes the place of an answer that holds a secret. Other messages are masked.

@@ -14,11 +14,12 @@ use http::header::{CONTENT_LENGTH, CONTENT_TYPE, DATE, TRANSFER_ENCODING};
 use http::response::Parts;
 use http::{HeaderMap, HeaderValue, Response, StatusCode};
 
-pub(super) use self::lists::Lists;
+use self::lists::Lists;
 use self::message::Inspected;
 use super::claim::Claim;
 use super::exchange::{Exchange, Purpose};
 use super::refusal::{Cause, Refusal};
+use super::view::Moment;
 use crate::audit::{Outcome, Status};
 use crate::error::Error;
 use crate::mcp::header;
@@ -38,8 +39,7 @@ enum Fault {
 pub(super) struct Inspector {
     pub(super) exchange: Exchange,
     pub(super) claim: Claim,
-    /// The catalogue's epoch when the request was sent.
-    epoch: u64,
+    asked: Moment,
     /// A stateless call's body, from which its continuation is recognised.
     body: Bytes,
 }
@@ -49,7 +49,7 @@ impl Inspector {
         let may_continue = exchange.era == Era::Stateless
             && message.is_some_and(|message| matches!(message.ask, Ask::Tool(_) | Ask::Resource(_) | Ask::Prompt(_)));
         let body = if may_continue { body.clone() } else { Bytes::new() };
-        Self { epoch: exchange.server.catalogue.epoch(), exchange, claim, body }
+        Self { asked: Moment::now(&exchange), exchange, claim, body }
     }
 
     pub(super) async fn inspect(mut self, response: Response<Body>) -> Response<Body> {
@@ -90,7 +90,9 @@ impl Inspector {
             Ok(Inspected::Rewritten(text)) => Some(text),
             Ok(Inspected::Dropped) => Some(String::new()),
             Err(Fault::Unreadable(_)) if body.trim_ascii().is_empty() => None,
-            // No client takes an error page for a result, so it may pass as text.
+            // A client may read what the guard could not, whatever the status.
+            Err(fault) if reply::resembles_message(&body) => return Err(fault),
+            // An error page passes as text.
             Err(Fault::Unreadable(_)) if !head.status.is_success() => {
                 if let Some(running) = self.claim.running() {
                     running.renew_labels(&self.exchange).await?;
@@ -118,13 +120,16 @@ impl Inspector {
     async fn follow_session(&mut self, head: &Parts) -> Result<(), Error> {
         let given = head.headers.get(header::SESSION_ID).filter(|&given| Some(given) != self.exchange.session.as_ref());
         let owners = &self.exchange.guard.0.owners;
+        // Without a session id, a new session may be a new process with other tools.
+        if matches!(self.exchange.purpose, Purpose::Initialize | Purpose::EndSession) {
+            self.exchange.server.views.forget(&self.exchange);
+        }
         if self.exchange.purpose == Purpose::EndSession && head.status.is_success() {
             owners.end(self.exchange.own_session()).await?;
         } else if given.is_some() || (self.exchange.purpose == Purpose::Initialize && head.status.is_success()) {
             let session = given
                 .map_or_else(|| self.exchange.own_session(), |id| self.exchange.owned(Kind::Session, id.as_bytes()));
-            let origin = Origin { capabilities: self.exchange.capabilities.unwrap_or(0), ..Origin::default() };
-            Box::pin(owners.begin(session, &origin)).await?;
+            Box::pin(owners.begin(session, &Origin::default())).await?;
         }
         Ok(())
     }

@@ -37,9 +37,10 @@ impl Source {
         };
         let Some(origin) = exchange.origin_of(task).await? else { return Ok(Self::Unknown) };
         let name = origin.tool.as_deref().unwrap_or_default();
-        let is_listed = exchange.server.catalogue.pins().await?.get(name).is_some();
+        let latest = exchange.server.catalogue.pins().await?.get(name).map(|pin| Arc::new(pin.latest.clone()));
         let question = exchange.question(TargetKind::Tool, name);
-        let mut running = Running::new(exchange, &question, is_listed, Origin::clone(&origin));
+        let mut running = Running::new(exchange, &question, latest.is_some(), Origin::clone(&origin));
+        running.version = latest;
         (running.takes_tool_error, running.started) = (takes_tool_error, origin.call.map_or(0, RecordId::micros));
         Ok(Self::Task(task, running.into()))
     }

@@ -9,6 +9,7 @@ use tokio::sync::watch;
 use super::message::Inspected;
 use super::{Fault, Inspector};
 use crate::guard::exchange::{Exchange, Purpose};
+use crate::guard::request::Expiry;
 use crate::mcp::reply::{BodyError, Events};
 use crate::mcp::sse::Event;
 use crate::mcp::{meta, method};
@@ -29,9 +30,8 @@ struct Stream {
 pub(super) fn inspected(inspector: Inspector, body: Body) -> Body {
     let exchange = &inspector.exchange;
     let mut access_changed = exchange.store().revisions.access_changed.subscribe();
-    if announces_tool_changes(exchange) {
-        access_changed.mark_changed();
-    }
+    // Access may have changed while the server took its time to answer.
+    access_changed.mark_changed();
     let stream = Box::new(Stream {
         events: Events::new(body, exchange.config.settings().limits.max_message_bytes),
         inspector,
@@ -105,7 +105,13 @@ impl Stream {
     async fn check_access(&mut self) -> Option<Event> {
         let exchange = &mut self.inspector.exchange;
         exchange.config = exchange.guard.config();
-        if !exchange.guard.0.identities.is_still_valid(&exchange.caller, exchange.config.credentials()).await {
+        let expiry = if exchange.id.is_some() && !matches!(exchange.purpose, Purpose::Listen { .. }) {
+            Expiry::Excused
+        } else {
+            Expiry::Counts
+        };
+        exchange.guard.wake_streams_at(exchange.caller.expires_at());
+        if !exchange.guard.still_admits(&exchange.caller, expiry).await {
             self.is_over = true;
             return None;
         }

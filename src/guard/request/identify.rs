@@ -14,7 +14,23 @@ use crate::identity::{Caller, Rejection};
 use crate::mcp::request::Unreadable;
 use crate::mcp::{self, METADATA_PATH, code, header};
 
+/// Whether a JWT's expiry ends what its caller has open.
+#[derive(Clone, Copy, PartialEq)]
+pub(in crate::guard) enum Expiry {
+    Counts,
+    /// A client renews its JWT every few minutes, and is still owed the result of a call that has run.
+    Excused,
+}
+
 impl Guard {
+    /// Whether a caller that was let in may keep what it has open.
+    pub(in crate::guard) async fn still_admits(&self, caller: &Caller, expiry: Expiry) -> bool {
+        let has_expired = caller.expires_at().is_some_and(|end| end <= self.store().clock.now());
+        self.is_open()
+            && !(has_expired && expiry == Expiry::Counts)
+            && self.0.identities.is_still_valid(caller, self.config().credentials()).await
+    }
+
     /// Finds the caller, and leaves it in the request for the tools.
     pub(in crate::guard) async fn identify(
         &self,

@@ -3,4 +3,5 @@
 mod identify;
 mod read;
 
+pub(super) use self::identify::Expiry;
 pub(super) use self::read::{Route, Unguarded, read_body, read_json, read_message, route};

@@ -38,6 +38,10 @@ pub(crate) trait Transport: Sync {
     fn send(&self, request: Request<Body>) -> BoxFuture<'_, Response<Body>>;
 }
 
+/// A request extension: the guard can do without this request, so no client should lose anything to make room for it.
+#[derive(Clone)]
+pub(crate) struct Dispensable;
+
 pub(crate) struct Client<'t> {
     link: Link<'t>,
     /// The `_meta` of each request, in the stateless era.

@@ -25,6 +25,7 @@ pub(super) use self::launcher::Launcher;
 use self::response::Pending;
 use self::roster::{Key, Roster, Scope};
 use crate::identity::Caller;
+use crate::mcp::client::Dispensable;
 use crate::mcp::json::{Document, Edits, Strictness};
 use crate::mcp::request::{Ask, Era, Message, Unreadable};
 use crate::mcp::{code, error_response, header, method};
@@ -102,6 +103,9 @@ impl Children {
     async fn initialize(&self, head: &Parts, message: &Message<'_>) -> Result<Response<Body>, Rejection> {
         let session = HeaderValue::try_from(hex::encode(crate::key::random::<16>())).expect("hex is valid in a header");
         let key = key(head, Scope::Session(session.clone()));
+        if head.extensions.get::<Dispensable>().is_some() && self.roster.is_full() {
+            return Err(Rejection::Full);
+        }
         let child = self.roster.begin_session(key.clone())?;
         let mut pending = self.ask(child, message).await?;
         let failed = pending.fails().await;

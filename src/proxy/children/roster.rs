@@ -73,6 +73,10 @@ impl Roster {
         self.add(&mut children, key)
     }
 
+    pub(super) fn is_full(&self) -> bool {
+        self.children.lock().len() >= self.launcher.settings.max_children
+    }
+
     pub(super) fn end(&self, key: &Key) {
         if let Some(child) = self.children.lock().remove(key) {
             child.stop();

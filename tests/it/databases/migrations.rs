@@ -35,12 +35,12 @@ async fn up_and_down_leave_a_hosts_tables_alone(database: Database) {
         run(&host, &format!("CREATE TABLE {table} (version varchar(20))")).await;
         run(&host, &format!("INSERT INTO {table} VALUES ('the host')")).await;
     }
-    assert_eq!(have_run(&host).await, [false]);
+    assert_eq!(have_run(&host).await, [false, false]);
     assert_eq!(tables(&host).await, ["orders", "seaql_migrations"]);
     for _ in 0..2 {
         Migrator::migrate(&host).await.unwrap();
         Migrator::migrate(&host).await.unwrap();
-        assert_eq!(have_run(&host).await, [true]);
+        assert_eq!(have_run(&host).await, [true, true]);
         let rig = database.rig("").await;
         assert_eq!(rig.client().call("read", json!({})).await.code(), "ok");
         assert_eq!(rig.statuses().await, ["allowed"]);
@@ -49,7 +49,9 @@ async fn up_and_down_leave_a_hosts_tables_alone(database: Database) {
         let by_a_host = Migrator::list()[0].down(&sea_orm_migration::SchemaManager::new(&host)).await;
         assert!(by_a_host.unwrap_err().to_string().contains("would drop the guard's audit trail"));
         Migrator::roll_back(&host).await.unwrap();
-        assert_eq!(have_run(&host).await, [false]);
+        assert_eq!(have_run(&host).await, [true, false]);
+        Migrator::roll_back(&host).await.unwrap();
+        assert_eq!(have_run(&host).await, [false, false]);
         assert_eq!(tables(&host).await, ["mcp_guard_migrations", "orders", "seaql_migrations"]);
     }
     for table in ["orders", "seaql_migrations"] {
@@ -73,7 +75,7 @@ async fn replicas_may_migrate_and_start_together(database: Database) {
     }));
     for guard in guards.await {
         let verification = guard.verify().await.unwrap();
-        assert_eq!((verification.is_intact(), verification.records, verification.chains), (true, 6, 6));
+        assert_eq!((verification.is_intact(), verification.records, verification.chains), (true, 12, 6));
     }
 }
 
@@ -113,7 +115,7 @@ async fn a_newer_schema_or_another_key_stops_the_start(database: Database) {
     std::fs::remove_file(rig.path("mcp-guard.key")).unwrap();
     assert!(failure().await.contains("is missing"));
 
-    run(&connection, "UPDATE mcp_guard_meta SET number = 2 WHERE name = 'schema'").await;
+    run(&connection, "UPDATE mcp_guard_meta SET number = 3 WHERE name = 'schema'").await;
     assert!(failure().await.contains("a newer version"));
     assert!(Migrator::roll_back(&connection).await.is_err());
 }

@@ -108,7 +108,10 @@ async fn labels_and_sessions_are_shared(database: Database) {
 }
 
 async fn what_has_lapsed_is_swept_away(database: Database) {
-    let config = "rate_limits.default = { limit = 7, per = 'day' }\napproval.tools.drop.requires_approval = true";
+    let config = "
+        rate_limits.default = { limit = 7, per = 'day' }
+        approval.tools.drop.requires_approval = true
+        audit.retention_days = 2";
     let (rig, connection) = (database.rig(config).await, database.connect().await);
     let client = rig.client().session().await;
     assert_eq!(client.call("read", json!({})).await.code(), "ok");
@@ -119,6 +122,11 @@ async fn what_has_lapsed_is_swept_away(database: Database) {
     assert_eq!(left().await, 3);
 
     rig.clock.advance(40 * 86_400);
+    // Only the days on which a guard ran count.
+    for _ in 0..3 {
+        rig.guard.checkpoint("eve", |_| {}).await.unwrap();
+        rig.clock.advance(86_400);
+    }
     // A guard first tidies up five seconds after its start.
     let restarted = rig.another().await;
     let swept = async {

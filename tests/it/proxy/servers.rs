@@ -58,6 +58,10 @@ fn routine_answer(message: &Value) -> Option<Value> {
     Some(answer(message, result))
 }
 
+fn is_survey(message: &Value) -> bool {
+    message["params"]["clientInfo"]["name"] == "mcp-guard"
+}
+
 impl Children {
     pub(super) async fn new() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -65,7 +69,7 @@ impl Children {
         let port = listener.local_addr().unwrap().port();
         tokio::spawn(async move {
             while let Ok((socket, _)) = listener.accept().await {
-                let _ = announce.send(Peer::new(socket));
+                Peer::play(socket, announce.clone());
             }
         });
         Self { port, born }
@@ -92,17 +96,24 @@ impl Children {
 }
 
 impl Peer {
-    fn new(socket: TcpStream) -> Self {
+    /// A child is announced with its first line, unless it is the one that the guard surveys on first use.
+    fn play(socket: TcpStream, announce: mpsc::UnboundedSender<Self>) {
         let (hear, heard) = mpsc::unbounded_channel();
         let (say, mut said) = mpsc::unbounded_channel::<String>();
         let (reader, mut writer) = socket.into_split();
         let mut lines = BufReader::new(reader).lines();
+        let (mut unannounced, mut _surveyed) = (Some(Self { heard, say }), None);
         tokio::spawn(async move {
             loop {
                 let reply = tokio::select! {
                     line = lines.next_line() => {
                         let Ok(Some(line)) = line else { break };
                         let message: Value = serde_json::from_str(&line).unwrap();
+                        match unannounced.take() {
+                            Some(peer) if is_survey(&message) => _surveyed = Some(peer),
+                            Some(peer) => _ = announce.send(peer),
+                            None => {}
+                        }
                         if message["method"] != "tools/list" {
                             let _ = hear.send(line);
                         }
@@ -118,7 +129,6 @@ impl Peer {
                 }
             }
         });
-        Self { heard, say }
     }
 
     /// Checks that a session was begun, and returns its `initialize`.
@@ -166,6 +176,7 @@ impl Remote {
             let message: Value = serde_json::from_str(&text).unwrap_or_default();
             match (message["method"].as_str(), routine_answer(&message)) {
                 (Some("notifications/initialized"), _) => return StatusCode::ACCEPTED.into_response(),
+                (_, Some(answer)) if is_survey(&message) => return json(answer),
                 (Some("initialize"), Some(answer)) => {
                     let session = format!("s{}", sessions.fetch_add(1, Ordering::Relaxed));
                     return ([("mcp-session-id", session)], json(answer)).into_response();

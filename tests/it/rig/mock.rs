@@ -150,6 +150,11 @@ impl Seen {
         self.message["method"].as_str().unwrap_or(self.head.method.as_str())
     }
 
+    /// Which of the mock's sessions it came in, from 0.
+    pub fn session(&self) -> Option<usize> {
+        self.head.headers.get("mcp-session-id")?.to_str().ok()?.strip_prefix("session-")?.parse().ok()
+    }
+
     pub fn params(&self) -> &Value {
         &self.message["params"]
     }

@@ -56,7 +56,7 @@ impl Guard {
         let newest = Entity::find().select_only().column(Column::Id).order_by_desc(Column::Id).limit(32);
         let mut parts: Vec<i64> = newest.into_tuple().all(&self.store().read()).await?;
         // A ticket is opened before its call is recorded, and with the trail off there is no record.
-        parts.extend([self.store().revisions.of(Topic::Approvals), self.store().clock.now() / (10 * SECOND)]);
+        parts.extend([self.store().revisions.stored(Topic::Approvals), self.store().clock.now() / (10 * SECOND)]);
         let bytes: Vec<_> = parts.into_iter().flat_map(i64::to_be_bytes).collect();
         Ok(hex::encode(&key::digest(&[&bytes, self.config().digest().as_bytes()])[..8]))
     }
