@@ -115,6 +115,7 @@ upstreams:
   github:
     url: "http://127.0.0.1:9000/mcp"
     headers: { Authorization: "Bearer ${GITHUB_TOKEN}" }
+    forward_headers: [x-request-id]
   files:
     command: npx
     args: ["-y", "@modelcontextprotocol/server-filesystem", "${PROJECT_ROOT}"]

@@ -34,6 +34,12 @@ pub(crate) fn is_param(name: &HeaderName) -> bool {
     name.as_str().starts_with(PARAM_PREFIX)
 }
 
+/// Whether this header is about one connection, and so never crosses a proxy.
+pub(crate) fn is_hop_by_hop(name: &HeaderName) -> bool {
+    matches!(name.as_str(), "connection" | "keep-alive" | "te" | "trailer" | "transfer-encoding" | "upgrade")
+        || name.as_str().starts_with("proxy-")
+}
+
 /// A protocol version as the value of its header.
 pub(crate) fn version(value: Json<'_>) -> Option<HeaderValue> {
     HeaderValue::from_str(&value.as_str()?).ok()

@@ -53,7 +53,7 @@ impl Upstream {
         let invalid = |reason| SetupError::new(format!("upstreams.{name}"), reason);
         let upstream = settings.upstreams.get(name).ok_or_else(|| invalid("there is no such upstream"))?;
         let transport = match (&upstream.url, &upstream.command) {
-            (Some(url), _) => Transport::Remote(Box::new(Remote::new(name, url, &upstream.headers)?)),
+            (Some(url), _) => Transport::Remote(Box::new(Remote::new(name, url, upstream)?)),
             (None, Some(command)) => {
                 Transport::Children(Children::new(Launcher::new(name, command, upstream, config), max_idle(upstream)))
             }

@@ -34,6 +34,8 @@ schema! {
         pub(crate) url: Option<Secret>,
         /// Headers for the upstream, such as its own credentials.
         pub(crate) headers: Table<Secret>,
+        /// The client's headers that reach the `url`, besides MCP's own, content negotiation and trace context.
+        pub(crate) forward_headers: Vec<String>,
         pub(crate) command: Option<String>,
         pub(crate) args: Vec<String>,
         /// What the child gets besides a minimal environment.
@@ -92,6 +94,7 @@ impl Default for UpstreamSettings {
         Self {
             url: None,
             headers: Table::new(),
+            forward_headers: Vec::new(),
             command: None,
             args: Vec::new(),
             env: Table::new(),

@@ -6,6 +6,7 @@ use http::{HeaderName, HeaderValue};
 use url::Url;
 
 use super::items;
+use crate::mcp::header;
 use crate::settings::problem::{KeyPath, Problems};
 use crate::settings::{NotifyFormat, NotifySettings, ServeSettings, Settings, UpstreamSettings};
 
@@ -95,6 +96,11 @@ fn check_upstream(upstream: &UpstreamSettings, at: &KeyPath, problems: &mut Prob
                 at.key("headers"),
                 "only an upstream with a `url` takes this; for a `command`, use `env`",
             );
+            problems.require(
+                upstream.forward_headers.is_empty(),
+                at.key("forward_headers"),
+                "only an upstream with a `url` takes this; a `command` gets no headers",
+            );
             problems.require(upstream.max_children > 0, at.key("max_children"), "must be above 0");
         }
         _ => problems.add(at.clone(), "give exactly one of `url` and `command`"),
@@ -108,12 +114,30 @@ fn check_upstream(upstream: &UpstreamSettings, at: &KeyPath, problems: &mut Prob
             "a header holds printable ASCII only: look for a line break, or a stray character from pasting",
         );
     }
+    for (at, name) in items(at.key("forward_headers"), &upstream.forward_headers) {
+        problems.check(at, forwardable(name));
+    }
     for name in upstream.env.keys() {
         problems.require(
             !name.is_empty() && !name.contains(['=', '\0']),
             at.key("env").key(name),
             "this is not a valid variable name",
         );
+    }
+}
+
+fn forwardable(name: &str) -> Result<(), &'static str> {
+    let name = HeaderName::try_from(name).or(Err("this is not a valid header name"))?;
+    match name.as_str() {
+        pattern if pattern.contains('*') => Err("name each header in full; there are no patterns here"),
+        "authorization" | "cookie" => {
+            Err("this holds credentials that are meant for the guard; give the upstream its own in `headers`")
+        }
+        "accept-encoding" | "range" => Err("this would ask for replies that the guard can't read; leave it out"),
+        other if matches!(other, "host" | "content-length" | "expect") || header::is_hop_by_hop(&name) => {
+            Err("this belongs to the client's connection, and the guard makes its own; leave it out")
+        }
+        _ => Ok(()),
     }
 }
 

@@ -13,6 +13,7 @@ fn each_mistake_is_found_at_its_key() {
     let jwt = "[jwt]\nissuer = 'a'\naudience = 'b'\n";
     let context =
         "[context_guard]\ntools.a.adds_on_result = ['untrusted']\n[[context_guard.rules]]\nid = 'a'\naction = 'deny'\n";
+    let forwarding = |name| format!("upstreams.a = {{ url = 'http://localhost', forward_headers = ['{name}'] }}");
     for (text, expected) in [
         ("version = 2", "version: "),
         ("agents.a.token = ' '", "agents.a.token: the token is empty"),
@@ -37,6 +38,14 @@ fn each_mistake_is_found_at_its_key() {
         ("upstreams.a.command = 'node src/main.js'", "its arguments go in `args`"),
         ("upstreams.a.url = 'localhost:9000'", "upstreams.a.url: expected a URL"),
         ("upstreams.a = { url = 'http://localhost', headers = { 'a b' = 'c' } }", "not a valid header name"),
+        (&forwarding("a b"), "upstreams.a.forward_headers[0]: this is not a valid header name"),
+        (&forwarding("x-*"), "name each header in full"),
+        (&forwarding("Authorization"), "meant for the guard"),
+        (&forwarding("Accept-Encoding"), "can't read"),
+        (&forwarding("host"), "the client's connection"),
+        (&forwarding("content-length"), "the client's connection"),
+        (&forwarding("transfer-encoding"), "the client's connection"),
+        ("upstreams.a = { command = 'x', forward_headers = ['x-a'] }", "only an upstream with a `url`"),
         ("approval.notify = [{ url = 'https://example.com', secret = 'whsec_!' }]", "must be base64"),
         ("rate_limits.tools.a = { limit = 1, per = 'day', burst = 2 }", "rate_limits.tools.a.burst: "),
         ("approval.wait_seconds = 60", "must be under 60"),

@@ -1,44 +1,43 @@
-//! The headers that stop at the proxy. All others pass, as MCP requires of `Mcp-Param-*`.
+//! The headers that cross the proxy.
 
-use http::header::CONNECTION;
+use http::header::{ACCEPT, ACCEPT_LANGUAGE, CONNECTION, CONTENT_ENCODING, CONTENT_TYPE};
 use http::{HeaderMap, HeaderName};
 
-/// Removes the agent's credentials, and its claims about where the request comes from.
-pub(super) fn strip_request(headers: &mut HeaderMap) {
-    strip(headers, |name| {
-        matches!(
-            name,
-            "authorization" | "cookie" | "origin" | "referer" | "forwarded" | "x-real-ip" | "expect" | "content-length"
-        ) || name.starts_with("x-forwarded-")
+use crate::mcp::header;
+
+/// Keeps MCP's own headers, content negotiation, trace context and those that the operator has `forwarded`.
+/// Any other may be a credential that a client or a proxy in front meant for the guard alone.
+pub(super) fn filter_request(headers: &mut HeaderMap, forwarded: &[HeaderName]) {
+    retain(headers, |name| {
+        header::is_mcp(name)
+            || [ACCEPT, ACCEPT_LANGUAGE, CONTENT_TYPE, CONTENT_ENCODING].contains(name)
+            || matches!(name.as_str(), "traceparent" | "tracestate" | "baggage")
+            || forwarded.contains(name)
     });
 }
 
 /// Removes what a client would apply to the guard's origin, though it is about the upstream's.
-pub(super) fn strip_response(headers: &mut HeaderMap) {
-    strip(headers, |name| {
-        matches!(name, "set-cookie" | "www-authenticate" | "alt-svc" | "strict-transport-security")
-            || name.starts_with("access-control-")
+pub(super) fn filter_response(headers: &mut HeaderMap) {
+    retain(headers, |name| {
+        !matches!(name.as_str(), "set-cookie" | "www-authenticate" | "alt-svc" | "strict-transport-security")
+            && !name.as_str().starts_with("access-control-")
     });
 }
 
-fn strip(headers: &mut HeaderMap, stops_here: impl Fn(&str) -> bool) {
+/// Keeps the headers that are `wanted`, unless they belong to one connection.
+fn retain(headers: &mut HeaderMap, wanted: impl Fn(&HeaderName) -> bool) {
     let listed = headers.get_all(CONNECTION);
-    let is_listed = |name: &str| {
+    let is_listed = |name: &HeaderName| {
         let mut names = listed.iter().flat_map(|list| list.as_bytes().split(|byte| *byte == b','));
-        names.any(|listed| listed.trim_ascii().eq_ignore_ascii_case(name.as_bytes()))
+        names.any(|listed| listed.trim_ascii().eq_ignore_ascii_case(name.as_ref()))
     };
     // The layer has acted on these, so the other side must see them too.
-    let is_protocol = |name: &str| name.starts_with("mcp-") || name.starts_with("content-") || name == "last-event-id";
-    let unwanted = |name: &str| is_hop_by_hop(name) || stops_here(name) || (is_listed(name) && !is_protocol(name));
-    let names: Vec<HeaderName> = headers.keys().filter(|name| unwanted(name.as_str())).cloned().collect();
-    for name in names {
+    let is_protocol = |name: &HeaderName| header::is_mcp(name) || name.as_str().starts_with("content-");
+    let stops_here =
+        |name: &HeaderName| !wanted(name) || header::is_hop_by_hop(name) || (is_listed(name) && !is_protocol(name));
+    for name in Vec::from_iter(headers.keys().filter(|name| stops_here(name)).cloned()) {
         headers.remove(name);
     }
-}
-
-fn is_hop_by_hop(name: &str) -> bool {
-    matches!(name, "connection" | "keep-alive" | "te" | "trailer" | "transfer-encoding" | "upgrade")
-        || name.starts_with("proxy-")
 }
 
 #[cfg(test)]
@@ -56,7 +55,7 @@ mod tests {
         .into_iter()
         .map(|(name, value)| (HeaderName::from_static(name), value.parse().unwrap()))
         .collect();
-        strip_request(&mut headers);
+        filter_request(&mut headers, &[HeaderName::from_static("x-hop")]);
         let mut left: Vec<_> = headers.keys().map(HeaderName::as_str).collect();
         left.sort_unstable();
         assert_eq!(left, ["content-type", "mcp-session-id"]);

@@ -7,7 +7,7 @@ use std::error::Error;
 
 use axum::body::Body;
 use bytes::Bytes;
-use http::header::{HOST, WWW_AUTHENTICATE};
+use http::header::{HOST, USER_AGENT, WWW_AUTHENTICATE};
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode, Uri, Version};
 use http_body_util::Full;
@@ -17,7 +17,10 @@ use self::pool::Pool;
 use super::SetupError;
 use crate::mcp::json::{Document, Json, Strictness};
 use crate::mcp::{code, error_response};
-use crate::settings::{Secret, Table};
+use crate::settings::{Secret, UpstreamSettings};
+
+/// Some firewalls refuse a request that has no `User-Agent`.
+const OWN_NAME: HeaderValue = HeaderValue::from_static(concat!("mcp-guard/", env!("CARGO_PKG_VERSION")));
 
 pub(super) struct Remote {
     name: String,
@@ -25,34 +28,39 @@ pub(super) struct Remote {
     target: Uri,
     /// `Host` and the operator's headers. They replace the client's.
     headers: HeaderMap,
+    /// The client's headers that the operator lets through, besides those that always pass.
+    forwarded: Vec<HeaderName>,
     pool: Pool,
 }
 
 impl Remote {
     /// No error quotes the URL or a header's value: either may hold a key.
-    pub(super) fn new(name: &str, url: &Secret, configured: &Table<Secret>) -> Result<Self, SetupError> {
+    pub(super) fn new(name: &str, url: &Secret, settings: &UpstreamSettings) -> Result<Self, SetupError> {
         let invalid =
             |key: &str, reason: &dyn std::fmt::Display| SetupError::new(format!("upstreams.{name}.{key}"), reason);
         let url = Url::parse(url.expose()).map_err(|error| invalid("url", &error))?;
         let uri = |text: &str| text.parse::<Uri>().map_err(|error| invalid("url", &error));
         let mut headers = HeaderMap::new();
         headers.insert(HOST, HeaderValue::from_str(url.authority()).map_err(|error| invalid("url", &error))?);
-        for (key, value) in configured {
+        for (key, value) in &settings.headers {
             let at = format!("headers.{key}");
             let mut value = HeaderValue::from_str(value.expose()).map_err(|error| invalid(&at, &error))?;
             value.set_sensitive(true);
             headers.insert(HeaderName::try_from(key).map_err(|error| invalid(&at, &error))?, value);
         }
+        let forwarded: Result<_, _> = settings.forward_headers.iter().map(HeaderName::try_from).collect();
         Ok(Self {
             name: name.to_owned(),
             target: uri(&url[Position::BeforePath..Position::AfterQuery])?,
             headers,
+            forwarded: forwarded.map_err(|error| invalid("forward_headers", &error))?,
             pool: Pool::new(uri(&url[..Position::BeforePath])?).map_err(|error| invalid("url", &error))?,
         })
     }
 
     pub(super) async fn forward(&self, mut head: Parts, body: Bytes) -> Response<Body> {
-        headers::strip_request(&mut head.headers);
+        headers::filter_request(&mut head.headers, &self.forwarded);
+        head.headers.entry(USER_AGENT).or_insert(OWN_NAME);
         for (name, value) in &self.headers {
             head.headers.insert(name, value.clone());
         }
@@ -82,7 +90,7 @@ impl Remote {
 
 /// The HTTP version and the reason phrase belong to the upstream's connection, like some headers.
 fn relayed(mut response: Response<Body>) -> Response<Body> {
-    headers::strip_response(response.headers_mut());
+    headers::filter_response(response.headers_mut());
     response.extensions_mut().clear();
     *response.version_mut() = Version::HTTP_11;
     response

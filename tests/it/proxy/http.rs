@@ -47,6 +47,24 @@ async fn the_upstream_gets_its_own_credentials_and_none_of_the_agents() {
 }
 
 #[tokio::test]
+async fn only_the_protocols_headers_and_those_that_the_operator_names_go_upstream() {
+    let mut remote = Remote::new().await;
+    let serve = Serve::start(format!("{}forward_headers = ['X-Request-Id']", remote.config())).await;
+    let passed = ["accept-language", "baggage", "mcp-param-region", "traceparent", "tracestate", "x-request-id"];
+    let stopped = ["x-amzn-oidc-accesstoken", "cf-access-jwt-assertion", "x-auth-request-email", "user-agent"];
+    let request = serve.client.message(call(1, json!({})));
+    let request = passed.iter().chain(&stopped).fold(request, |request, name| request.header(*name, "sent"));
+    let response = tokio::spawn(send(request));
+
+    let exchange = remote.next().await;
+    let from_client = exchange.head.headers.iter().filter(|(_, value)| *value == "sent");
+    assert_eq!(HashSet::from_iter(from_client.map(|(name, _)| name.as_str())), HashSet::from(passed));
+    assert!(exchange.header("user-agent").unwrap().starts_with("mcp-guard/"));
+    exchange.echo();
+    assert_eq!(response.await.unwrap().status(), 200);
+}
+
+#[tokio::test]
 async fn each_upstream_has_its_path_and_no_other_path_leads_anywhere() {
     let (mut one, mut two) = (Remote::new().await, Remote::new().await);
     let serve = Serve::start(format!("{}{}", one.config(), two.config().replace("mock", "two"))).await;
