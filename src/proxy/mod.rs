@@ -8,6 +8,7 @@ mod children;
 mod gateway;
 mod lines;
 mod listener;
+mod mirror;
 mod platform;
 mod remote;
 pub(crate) mod stdio;

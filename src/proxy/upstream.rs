@@ -3,7 +3,6 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::Duration;
 
 use axum::body::Body;
 use futures_util::future::BoxFuture;
@@ -11,12 +10,11 @@ use http::{Request, Response, StatusCode};
 use tower::Service;
 
 use super::SetupError;
-use super::children::{Children, Launcher};
+use super::children::{Children, Clients, Launcher};
 use super::remote::Remote;
 use crate::config::Config;
 use crate::mcp::reply::{self, BodyError};
 use crate::mcp::{code, error_response};
-use crate::settings::UpstreamSettings;
 
 /// A server with no guard in front of it. It speaks Streamable HTTP whatever the server speaks,
 /// and pays no heed to a request's path.
@@ -36,26 +34,22 @@ enum Transport {
 impl Upstream {
     /// The upstream of this name. Nothing is launched or dialled before the first request.
     pub(crate) fn new(config: &Config, name: &str) -> Result<Self, SetupError> {
-        Self::with_idle_limit(config, name, |upstream| Duration::from_secs(upstream.idle_seconds))
+        Self::for_clients(config, name, Clients::OverHttp)
     }
 
     /// The same, but a child runs for as long as the guard does: its one client has not left.
     pub(crate) fn for_one_client(config: &Config, name: &str) -> Result<Self, SetupError> {
-        Self::with_idle_limit(config, name, |_| Duration::MAX)
+        Self::for_clients(config, name, Clients::OneOnStdio)
     }
 
-    fn with_idle_limit(
-        config: &Config,
-        name: &str,
-        max_idle: fn(&UpstreamSettings) -> Duration,
-    ) -> Result<Self, SetupError> {
+    fn for_clients(config: &Config, name: &str, clients: Clients) -> Result<Self, SetupError> {
         let settings = config.settings();
         let invalid = |reason| SetupError::new(format!("upstreams.{name}"), reason);
         let upstream = settings.upstreams.get(name).ok_or_else(|| invalid("there is no such upstream"))?;
         let transport = match (&upstream.url, &upstream.command) {
             (Some(url), _) => Transport::Remote(Box::new(Remote::new(name, url, upstream)?)),
             (None, Some(command)) => {
-                Transport::Children(Children::new(Launcher::new(name, command, upstream, config), max_idle(upstream)))
+                Transport::Children(Children::new(Launcher::new(name, command, upstream, config), clients))
             }
             (None, None) => return Err(invalid("it needs a `url` or a `command`")),
         };

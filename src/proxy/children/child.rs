@@ -13,6 +13,7 @@ use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use super::headers::Declared;
 use super::launcher::{Launcher, Process};
 use super::stream::{Inbox, Parcel};
 use super::switchboard::Switchboard;
@@ -35,6 +36,7 @@ pub(super) struct Child {
     /// failed and the queue is emptied, none that was called failed can still run.
     switchboard: Mutex<Switchboard>,
     queue: mpsc::Sender<Bytes>,
+    declared: Mutex<Declared>,
     usage: Mutex<Usage>,
     stop: CancellationToken,
 }
@@ -55,6 +57,7 @@ impl Child {
             switchboard: Mutex::new(Switchboard::new(launcher.limits.max_open_streams)),
             launcher,
             queue,
+            declared: Mutex::default(),
             usage: Mutex::new(Usage { leases: 0, last_ended: Instant::now() }),
             stop,
         });
@@ -78,6 +81,10 @@ impl Child {
 
     pub(super) fn switchboard(&self) -> MutexGuard<'_, Switchboard> {
         self.switchboard.lock()
+    }
+
+    pub(super) fn declared(&self) -> MutexGuard<'_, Declared> {
+        self.declared.lock()
     }
 
     /// Sends a request with `edits` made to it.
@@ -201,7 +208,9 @@ impl Child {
             let _ = self.queue.try_send(line(&refusal));
             return Vec::new();
         }
-        if Reply::new(message).is_answer() {
+        let reply = Reply::new(message);
+        self.declared().learn(reply, &self.launcher);
+        if reply.is_answer() {
             answered.notify_one();
         }
         self.switchboard().route(message).into_iter().collect()

@@ -3,6 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
@@ -19,6 +20,8 @@ pub(in crate::proxy) struct Launcher {
     pub(super) name: Arc<str>,
     pub(super) settings: UpstreamSettings,
     pub(super) limits: Limits,
+    /// The versions in the latest answer to `server/discover`. They outlast the child that gave it, as its client does.
+    pub(super) discovered_versions: Mutex<Vec<String>>,
     program: String,
     config: Config,
     places: Semaphore,
@@ -40,6 +43,7 @@ impl Launcher {
             name: name.into(),
             settings: settings.clone(),
             limits: config.settings().limits,
+            discovered_versions: Mutex::default(),
             program: program.to_owned(),
             config: config.clone(),
             places: Semaphore::new(max_processes.into()),

@@ -13,16 +13,16 @@ use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
 use super::Front;
-use super::mirror::Mirrors;
 use super::outgoing::{Outgoing, Role};
 use crate::identity::Departure;
 use crate::mcp::client::{Client, Cursor, Link, Messages, Session, Transport};
 use crate::mcp::json::{Document, Json, Strictness};
 use crate::mcp::reply::{self, BodyError, Reply};
 use crate::mcp::request::{Era, Message};
-use crate::mcp::{code, error_message, header, method};
+use crate::mcp::{code, error_message, header};
 use crate::proxy::HttpService;
 use crate::proxy::lines::line;
+use crate::proxy::mirror::Mirrors;
 
 /// How long a stream may stay open after its answer. One that ends leaves its connection for the next request.
 const LINGER: Duration = Duration::from_millis(100);
@@ -187,13 +187,8 @@ impl<S: HttpService> Bridge<S> {
     }
 
     fn update_mirrors(&self, message: Reply<'_>) {
-        let code = message.error.and_then(|error| error.get("code")?.raw().parse().ok());
-        if code == Some(code::HEADER_MISMATCH)
-            || message.root.get_str("method").as_deref() == Some(method::TOOLS_CHANGED)
-        {
-            self.mirrors.lock().forget();
-        } else if let Some(result) = message.result.filter(|_| self.front.mirrors_arguments) {
-            self.mirrors.lock().learn(result);
+        if self.front.mirrors_arguments {
+            self.mirrors.lock().follow(message);
         }
     }
 
@@ -208,10 +203,10 @@ impl<S: HttpService> Bridge<S> {
             while !self.mirrors.lock().knows(tool)
                 && let Ok(Some(page)) = pages.next().await
             {
-                self.update_mirrors(Reply::new(reply::parse(&page, Strictness::DEEPEST).ok()?.root()));
+                self.update_mirrors(Reply::new(parse(&page)?.root()));
             }
         }
-        Some(self.mirrors.lock().headers(tool, message.arguments()?))
+        Some(self.mirrors.lock().headers(tool, message.arguments()))
     }
 
     fn session(&self) -> Session {

@@ -1,7 +1,6 @@
 //! The stdio front: a Streamable HTTP client on behalf of a client that speaks in lines.
 
 mod bridge;
-mod mirror;
 mod outgoing;
 
 use std::collections::HashMap;

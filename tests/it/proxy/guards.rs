@@ -12,7 +12,7 @@ use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 use tokio::sync::watch;
 use tower_mcp_guard::{Config, Guard, Query};
 
-use super::{initialize, notification, soon};
+use super::{SESSION_ERA, initialize, notification, soon};
 
 /// A folder with a config in it.
 #[derive(Clone)]
@@ -133,8 +133,18 @@ impl Client {
         request
     }
 
+    /// A stateless request gets the headers that it must have, but for its mirrors.
     pub(super) fn message(&self, message: impl Display) -> RequestBuilder {
-        self.request(Method::POST).header("content-type", "application/json").body(message.to_string())
+        let text = message.to_string();
+        let message: Value = serde_json::from_str(&text).unwrap_or_default();
+        let mut request = self.request(Method::POST).header("content-type", "application/json").body(text);
+        if let Some(version) = message["params"]["_meta"]["io.modelcontextprotocol/protocolVersion"].as_str() {
+            request = request.header("mcp-protocol-version", version);
+            for (name, value) in [("mcp-method", &message["method"]), ("mcp-name", &message["params"]["name"])] {
+                request = value.as_str().into_iter().fold(request, |request, value| request.header(name, value));
+            }
+        }
+        request
     }
 
     /// Sends at once, so that the test can play the server before it awaits the response.
@@ -143,7 +153,13 @@ impl Client {
     }
 
     pub(super) async fn begin_session(&self) -> Self {
-        let response = send(self.message(initialize())).await;
+        self.begin_session_in(SESSION_ERA).await
+    }
+
+    pub(super) async fn begin_session_in(&self, version: &str) -> Self {
+        let mut greeting = initialize();
+        greeting["params"]["protocolVersion"] = version.into();
+        let response = send(self.message(greeting)).await;
         let session = response.headers()["mcp-session-id"].to_str().unwrap().into();
         let client = Self { session: Some(session), ..self.clone() };
         assert_eq!(send(client.message(notification("notifications/initialized", json!({})))).await.status(), 202);

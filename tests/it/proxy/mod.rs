@@ -1,5 +1,6 @@
 //! `serve` and `stdio` as processes, between scripted clients and scripted servers.
 
+mod child_headers;
 mod children;
 mod guards;
 mod http;

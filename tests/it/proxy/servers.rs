@@ -17,7 +17,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{mpsc, oneshot};
 
-use super::{SESSION_ERA, answer, soon};
+use super::{answer, soon};
 
 /// Joins a child's stdin and stdout to a socket of the test's. The two `cat`s are its grandchildren,
 /// and the socket closes only when all three have gone.
@@ -51,7 +51,9 @@ fn routine_answer(message: &Value) -> Option<Value> {
     let region = json!({ "type": "string", "x-mcp-header": "Region" });
     let schema = json!({ "type": "object", "properties": { "place": { "properties": { "region": region } } } });
     let result = match message["method"].as_str()? {
-        "initialize" => json!({ "protocolVersion": SESSION_ERA, "capabilities": { "tools": {} } }),
+        "initialize" => {
+            json!({ "protocolVersion": message["params"]["protocolVersion"], "capabilities": { "tools": {} } })
+        }
         "tools/list" => json!({ "tools": [{ "name": "work", "inputSchema": schema }] }),
         _ => return None,
     };
