@@ -112,10 +112,10 @@ mod server {
     use super::*;
 
     pub(super) async fn open(url: &str) -> Result<Connections> {
-        // With two providers in a host's build, rustls can't choose one by itself.
-        let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+        let url =
+            crate::store::server_url(url).map_err(|mistake| Error::Database(format!("`database_url`: {mistake}")))?;
         let pool = |lazy| {
-            let mut options = options(url);
+            let mut options = options(url.as_str());
             options.max_connections(4).connect_lazy(lazy).test_before_acquire_if_idle_for(Duration::from_millis(100));
             // A replica that freezes inside a transaction must not keep its locks from the others.
             #[cfg(feature = "postgres")]

@@ -8,6 +8,7 @@ mod key_check;
 mod migrate;
 mod revisions;
 mod seal;
+mod server_url;
 
 use std::borrow::Cow;
 use std::path::Path;
@@ -27,6 +28,7 @@ pub(crate) use self::change::{Change, Written};
 pub(crate) use self::connect::{Connections, is_in_memory, sqlite_file};
 pub(crate) use self::revisions::{Cached, Revisions, Topic};
 pub(crate) use self::seal::{BASELINE_PREFIX, Contents, Sealed, State, for_each_state};
+pub(crate) use self::server_url::server_url;
 use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::key::Key;

@@ -57,13 +57,11 @@ fn is_server_name(name: &str) -> bool {
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
 }
 
-fn database_url(url: &str) -> Result<(), &'static str> {
+fn database_url(url: &str) -> Result<(), String> {
     match url.split_once(':').map(|(scheme, _)| scheme) {
         Some("sqlite") => Ok(()),
-        Some("postgres" | "postgresql" | "mysql") => Url::parse(url)
-            .map(drop)
-            .or(Err("this is not a valid URL; percent-encode any `/`, `#` or `?` in its password")),
-        _ => Err("expected a URL that starts with sqlite://, postgres:// or mysql://"),
+        Some("postgres" | "postgresql" | "mysql") => crate::store::server_url(url).map(drop),
+        _ => Err("expected a URL that starts with sqlite://, postgres:// or mysql://".into()),
     }
 }
 

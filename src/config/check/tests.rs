@@ -52,6 +52,7 @@ fn each_mistake_is_found_at_its_key() {
         ("approval.ttl_seconds = 0", "must be above 0"),
         ("limits.max_depth = 257", "at most 256"),
         ("database_url = 'redis://localhost'", "database_url: expected a URL"),
+        ("database_url = 'mysql://db/a?sslMode=VERIFY_IDENTITY'", "database_url: the driver would ignore `sslMode`"),
         ("unguarded_paths = ['health']", "starts with /"),
         (&format!("{context}when = {{}}"), "give at least one"),
         (&format!("{context}when.context_has_any = ['untrustd']"), "did you mean `untrusted`?"),

@@ -6,6 +6,8 @@ mod migrations;
 mod queries;
 mod scratch;
 mod state;
+#[cfg(all(feature = "cli", target_os = "linux"))]
+mod tls;
 
 pub(crate) use self::scratch::*;
 
