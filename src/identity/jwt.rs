@@ -4,21 +4,18 @@ use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;
 
-use jsonwebtoken::crypto::{CryptoProvider, aws_lc};
-use jsonwebtoken::errors::ErrorKind;
-use jsonwebtoken::{DecodingKey, Validation};
+use jsonwebtoken::DecodingKey;
 use quick_cache::sync::Cache;
-use serde_json::{Map, Value};
+use serde_json::Value;
 use url::Url;
 
 use super::jwks::Jwks;
+use super::jws::{Claims, signed_claims};
 use super::{Caller, Credential, Rejection};
 use crate::clock::{MINUTE, Micros, SECOND};
 use crate::key::Digest;
 use crate::settings::problem::{KeyPath, Problems};
 use crate::settings::{JwtSettings, Settings};
-
-type Claims = Map<String, Value>;
 
 /// How long a verified token is taken on trust, and so outlives a key that its issuer withdraws.
 const REMEMBERED_FOR: Micros = MINUTE;
@@ -41,10 +38,6 @@ enum Keys {
 impl Verifier {
     pub(super) fn compile(settings: &Settings, problems: &mut Problems) -> Option<Self> {
         let jwt = settings.jwt.as_ref()?;
-        // With both of its providers in a host's build, the library would panic rather than choose.
-        if CryptoProvider::try_get_default().is_none() {
-            let _ = aws_lc::DEFAULT_PROVIDER.install_default();
-        }
         let keys = match (&jwt.jwks_url, &jwt.secret, &jwt.public_key_file) {
             (Some(url), ..) => Keys::Published(url.parse().ok()?),
             (_, Some(secret), _) => Keys::Fixed(DecodingKey::from_secret(secret.expose().as_bytes()).ok()?.into()),
@@ -73,7 +66,10 @@ impl Verifier {
             Keys::Fixed(key) => vec![Arc::clone(key)],
             Keys::Published(url) => Box::pin(jwks.keys(url, header.kid.as_deref(), now)).await?,
         };
-        let claims = keys.iter().find_map(|key| self.verify(token, key)).ok_or(Rejection::UnknownToken)??;
+        let signed_by =
+            |key| signed_claims(token, key).inspect_err(|why| tracing::debug!("a JWT was not accepted: {why}"));
+        let claims = keys.iter().find_map(|key| signed_by(key).ok()).ok_or(Rejection::UnknownToken)?;
+        self.check_parties(&claims)?;
         let time = |claim: &Value| claim.as_f64().map(|seconds| (seconds * SECOND as f64) as Micros);
         let expires_at = claims.get("exp").and_then(time).ok_or(Rejection::UnknownToken)?;
         if expires_at <= now {
@@ -93,39 +89,30 @@ impl Verifier {
         Ok(caller)
     }
 
-    /// Checks the signature, issuer and audience. Times are checked by the guard's own clock.
-    /// `None` for a token that this key did not sign.
-    fn verify(&self, token: &str, key: &DecodingKey) -> Option<Result<Claims, Rejection>> {
-        let mut validation = Validation::new_for_family(key.family());
-        validation.set_issuer(&[&self.settings.issuer]);
-        validation.set_audience(&[&self.settings.audience]);
-        validation.set_required_spec_claims(&["iss", "aud"]);
-        validation.validate_exp = false;
-        match jsonwebtoken::decode(token, key, &validation) {
-            Ok(data) => Some(Ok(data.claims)),
-            Err(error) if *error.kind() == ErrorKind::InvalidIssuer => Some(Err(Rejection::WrongIssuer)),
-            Err(error) if *error.kind() == ErrorKind::InvalidAudience => Some(Err(Rejection::WrongAudience)),
-            Err(error) => {
-                tracing::debug!(kind = %kind_of(&error), "a JWT was not accepted");
-                None
-            }
+    /// Checks who issued the token, and for whom.
+    fn check_parties(&self, claims: &Claims) -> Result<(), Rejection> {
+        let (issuer, audience) = claims.get("iss").zip(claims.get("aud")).ok_or(Rejection::UnknownToken)?;
+        if !strings(issuer).any(|issuer| issuer == self.settings.issuer) {
+            Err(Rejection::WrongIssuer)
+        } else if !strings(audience).any(|audience| audience == self.settings.audience) {
+            Err(Rejection::WrongAudience)
+        } else {
+            Ok(())
         }
     }
 
     /// The first configured agent that the claim names. A name that is not configured has an empty
     /// scope, and is kept so that the trail shows who came.
     fn agent_in(&self, claims: &Claims) -> Option<String> {
-        let claim = claims.get(&self.settings.agent_claim);
-        let names = claim.map(|claim| claim.as_array().map_or(std::slice::from_ref(claim), Vec::as_slice));
-        let mut names = names.unwrap_or_default().iter().filter_map(Value::as_str);
+        let mut names = claims.get(&self.settings.agent_claim).into_iter().flat_map(strings);
         let known = names.clone().find(|name| self.agents.contains(*name));
         known.or(self.settings.default_agent.as_deref()).or_else(|| names.next()).map(Into::into)
     }
 }
 
-/// The name of an error's kind, without the parts of the token that some kinds quote.
-fn kind_of(error: &jsonwebtoken::errors::Error) -> String {
-    format!("{:?}", error.kind()).chars().take_while(char::is_ascii_alphanumeric).collect()
+/// A claim may be one string or a list of them.
+fn strings(claim: &Value) -> impl Iterator<Item = &str> + Clone {
+    claim.as_array().map_or(std::slice::from_ref(claim), Vec::as_slice).iter().filter_map(Value::as_str)
 }
 
 fn read_pem(file: &Path) -> Result<DecodingKey, String> {

@@ -2,6 +2,7 @@
 
 mod caller;
 mod jwks;
+mod jws;
 mod jwt;
 mod tokens;
 

@@ -22,6 +22,7 @@ mod notifications;
 mod outages;
 mod ownership;
 mod policy_changes;
+mod providers;
 #[cfg(all(feature = "cli", unix))]
 mod proxy;
 #[cfg(all(feature = "cli", target_os = "linux"))]
