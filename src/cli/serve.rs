@@ -30,7 +30,7 @@ impl Command {
         }
         let metrics = telemetry::metrics(settings)?;
         let guard = Guard::open(config.clone()).await.map_err(Failure::failed)?;
-        let console = console::beside_serve(&guard, settings).await?;
+        let (console, _saved_link) = console::beside_serve(&guard, settings).await?;
 
         let mut gateway = Gateway::new(settings, shutdown.clone());
         for (name, upstream) in &upstreams {

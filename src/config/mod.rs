@@ -117,7 +117,8 @@ fn compile(settings: Settings, file: Option<&Path>) -> Result<Compiled, Problems
 /// The files that no tool may be pointed at, as they are written and where their folders' links lead.
 fn own_files(settings: &Settings, config: Option<&Path>) -> Vec<PathBuf> {
     let database = store::sqlite_file(settings.database_url.expose());
-    let files = [config, database.as_deref(), Some(&settings.key_file), settings.env_file.as_deref()];
+    let sign_in = settings.sign_in_file();
+    let files = [config, database.as_deref(), Some(&settings.key_file), Some(&sign_in), settings.env_file.as_deref()];
     let spellings = files.into_iter().flatten().flat_map(|file| {
         let in_real_folder = || Some(file.parent()?.canonicalize().ok()?.join(file.file_name()?));
         [Some(file.to_owned()), file.canonicalize().ok().or_else(in_real_folder)]

@@ -3,7 +3,7 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
-use super::{Secret, Table};
+use super::{Secret, Settings, Table};
 
 schema! {
     /// The proxy's listener.
@@ -62,6 +62,13 @@ schema! {
         pub(crate) listen: Option<SocketAddr>,
         /// The URL at which people reach the console, for links and the `Host` check.
         pub(crate) public_url: Option<String>,
+    }
+}
+
+impl Settings {
+    /// Where `serve` leaves the link that signs in to its console, when it has no terminal.
+    pub(crate) fn sign_in_file(&self) -> PathBuf {
+        self.key_file.with_added_extension("sign-in")
     }
 }
 

@@ -2,7 +2,7 @@
 
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { createServer } from "node:http";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
@@ -90,6 +90,7 @@ export class Shop {
       [guard.stdout, guard.stderr].forEach((stream) => stream.on("data", hear));
     });
     this.url = said.match(/http:\S+\/mcp\/shop/)?.[0];
+    if (command === "serve") said = readFileSync(join(this.folder, "mcp-guard.key.sign-in"), "utf8");
     return said.match(/http:\S+#token=\w+/)[0];
   }
 

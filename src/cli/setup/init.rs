@@ -63,7 +63,7 @@ impl Init {
         };
 
         let backup = path.exists().then(|| files::back_up(&path)).transpose()?;
-        files::keep_out_of_git(&path, &[ENV_FILE, "mcp-guard.key", "mcp-guard.db*"])?;
+        files::keep_out_of_git(&path, &[ENV_FILE, "mcp-guard.key", "mcp-guard.key.sign-in", "mcp-guard.db*"])?;
         let named = existing.as_ref().and_then(|config| config.settings().env_file.clone());
         let env_file = (!import.saved.is_empty()).then(|| named.unwrap_or_else(|| path.with_file_name(ENV_FILE)));
         if let Some(env_file) = &env_file {

@@ -70,6 +70,7 @@ fn imported_secrets_are_kept_in_the_private_file_alone() {
         !project.read("mcp-guard.toml").contains("hunter2") && !project.read(".vscode/mcp.json").contains("hunter2")
     );
     assert!(project.read(".gitignore").contains("mcp-guard.env\n"));
+    assert!(project.read(".gitignore").contains("mcp-guard.key.sign-in\n"));
     assert_eq!(project.read(".vscode/.gitignore"), "mcp.json.bak*\n");
     #[cfg(unix)]
     for name in ["mcp-guard.env", ".vscode/mcp.json.bak"] {

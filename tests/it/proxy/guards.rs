@@ -58,9 +58,13 @@ impl Home {
         soon(self.command(args).stdin(Stdio::null()).output()).await.unwrap()
     }
 
+    pub(super) fn path(&self, file: &str) -> std::path::PathBuf {
+        self.0.path().join(file)
+    }
+
     /// The status of each recorded call.
     pub(super) async fn statuses(&self) -> Vec<String> {
-        let guard = Guard::open(Config::load(self.0.path().join("mcp-guard.toml")).unwrap()).await.unwrap();
+        let guard = Guard::open(Config::load(self.path("mcp-guard.toml")).unwrap()).await.unwrap();
         guard.calls(&Query::new().oldest_first()).await.unwrap().iter().map(|call| call.status.to_string()).collect()
     }
 

@@ -15,9 +15,10 @@ async fn the_console_and_the_metrics_each_show_a_call_on_their_own_address() {
     remote.next_post().await.echo();
     first(answer.await.unwrap()).await;
 
-    let log = serve.logged("#token=").await;
+    let log = serve.logged("/metrics").await;
     let word = |part| log.split_whitespace().find(|word| word.contains(part)).unwrap();
-    let (console, token) = word("#token=").split_once("#token=").unwrap();
+    let link = std::fs::read_to_string(serve.home.path("mcp-guard.key.sign-in")).unwrap();
+    let (console, token) = link.trim().split_once("#token=").unwrap();
     let calls = first(send(serve.client.http.get(format!("{console}api/calls")).bearer_auth(token)).await).await;
     assert_eq!(calls["calls"][0]["tool"], "work");
     let metrics = send(serve.client.http.get(word("/metrics"))).await.text().await.unwrap();

@@ -6,6 +6,7 @@ mod guards;
 mod http;
 mod listeners;
 mod servers;
+mod sign_in;
 mod stdio;
 mod unchanged;
 mod waiting;

@@ -1,11 +1,15 @@
 //! `console`: the operator's web console, alone or beside `serve`.
 
+mod sign_in_file;
+
 use std::io::{self, IsTerminal};
 use std::net::{Ipv4Addr, SocketAddr};
+use std::path::Path;
 
 use axum::Router;
 use serde_json::json;
 
+use self::sign_in_file::SavedLink;
 use super::arguments::Operator;
 use super::{Options, Outcome, output};
 use crate::config::{Config, Needs};
@@ -43,19 +47,38 @@ impl Command {
     }
 }
 
-/// The console that `serve` starts, if the config asks for one.
-pub(super) async fn beside_serve(guard: &Guard, settings: &Settings) -> Outcome<Option<(Listener, Router)>> {
-    let Some(address) = settings.console.listen else { return Ok(None) };
+/// The console that `serve` starts, if the config asks for one. Its link is kept until `serve` ends.
+pub(super) async fn beside_serve(
+    guard: &Guard,
+    settings: &Settings,
+) -> Outcome<(Option<(Listener, Router)>, Option<SavedLink>)> {
+    let Some(address) = settings.console.listen else { return Ok((None, None)) };
     let (listener, mut console) = (bind(address, settings)?, Console::new(guard.clone()));
-    let url = url_of(&listener, settings);
-    // A service's stderr is kept and shipped, so it gets a way in only while there is no other.
-    if io::stderr().is_terminal() || !guard.has_operators().await? {
-        let token = console.launch_token(Operator::default().name());
-        output::note(format_args!("Sign in to the console at {url}/#token={token}"));
+    let (url, mut saved) = (url_of(&listener, settings), None);
+    let mut new_link = || format!("{url}/#token={}", console.launch_token(Operator::default().name()));
+    if io::stderr().is_terminal() {
+        output::note(format_args!("Sign in to the console at {}", new_link()));
     } else {
+        // A service's stderr is kept and shipped, so it never gets a token.
         tracing::info!("the console is at {url}");
+        if !guard.has_operators().await? {
+            saved = save(new_link(), &settings.sign_in_file());
+        }
     }
-    Ok(Some((listener, console.into_router())))
+    Ok((Some((listener, console.into_router())), saved))
+}
+
+/// A key's folder is often read-only, and that is no reason not to serve.
+fn save(link: String, file: &Path) -> Option<SavedLink> {
+    let (saved, file) = (SavedLink::save(file, link), file.display());
+    match &saved {
+        Ok(_) => output::note(format_args!("The link that signs you in to the console is in {file}")),
+        Err(error) => tracing::warn!(
+            "cannot write the console's sign-in link to {file}: {error}; \
+             sign in with a token from `mcp-guard token create --operator NAME`"
+        ),
+    }
+    saved.ok()
 }
 
 fn bind(address: SocketAddr, settings: &Settings) -> io::Result<Listener> {
