@@ -92,6 +92,9 @@ pub use integrity::{FieldChange, PinnedTool, ToolDiff, ToolState};
 pub use layer::{McpGuard, McpGuardLayer};
 pub use migrations::Migrator;
 pub use policy::{Code, Decision, Ruled, Verdict};
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub use proxy::stdio::fuzzing;
 pub use settings::{IntegrityMode, OutputMode, Per};
 
 /// The manual's Rust blocks.

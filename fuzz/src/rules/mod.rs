@@ -19,8 +19,8 @@ use std::sync::LazyLock;
 use command::CommandPattern;
 use host::HostPattern;
 use path_pattern::PathPatterns;
-use stand_ins::problem::Problems;
 use stand_ins::settings::UpstreamSettings;
+use stand_ins::settings::problem::Problems;
 use stand_ins::{arguments, evidence};
 use url::Url;
 

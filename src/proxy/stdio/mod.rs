@@ -1,6 +1,7 @@
 //! The stdio front: a Streamable HTTP client on behalf of a client that speaks in lines.
 
 mod bridge;
+pub mod fuzzing;
 mod outgoing;
 
 use std::collections::HashMap;
