@@ -9,6 +9,7 @@ mod open;
 pub(crate) mod operator;
 mod pipeline;
 mod refusal;
+mod reloading;
 mod reply;
 mod request;
 mod running;
@@ -29,6 +30,7 @@ use self::hooks::BeforeHook;
 pub use self::hooks::{Call, Hook};
 pub use self::open::GuardBuilder;
 pub(crate) use self::pipeline::refuse_unavailable;
+use self::reloading::Reloading;
 use self::upkeep::Upkeep;
 use self::view::Views;
 use crate::approvals::Approvals;
@@ -82,9 +84,9 @@ struct Core {
     open_calls: OpenCalls,
     contexts: Contexts,
     owners: Arc<Owners>,
-    /// By name and `is_upstream`, which a reload can change.
-    servers: Mutex<HashMap<(String, bool), Arc<Server>>>,
+    servers: Mutex<HashMap<String, Arc<Server>>>,
     upkeep: Upkeep,
+    reloading: Reloading,
     notifier: Notifier,
     meters: Meters,
     /// The host's own connection is the host's to close.
@@ -107,8 +109,8 @@ impl Guard {
     }
 
     pub(crate) fn server(&self, name: &str) -> Arc<Server> {
-        let is_upstream = self.config().settings().upstreams.contains_key(name);
         let new = || {
+            let is_upstream = self.config().settings().upstreams.contains_key(name);
             Arc::new(Server {
                 name: name.into(),
                 is_upstream,
@@ -116,7 +118,7 @@ impl Guard {
                 views: Views::new(),
             })
         };
-        Arc::clone(self.0.servers.lock().entry((name.into(), is_upstream)).or_insert_with(new))
+        Arc::clone(self.0.servers.lock().entry(name.into()).or_insert_with(new))
     }
 
     pub(crate) fn store(&self) -> &Store {

@@ -135,6 +135,7 @@ impl GuardBuilder {
             owners: Owners::new(store.clone()).into(),
             servers: Default::default(),
             upkeep: Default::default(),
+            reloading: Default::default(),
             notifier: Default::default(),
             meters: Meters::new(),
             owns_connections,

@@ -1,4 +1,4 @@
-//! What a guard does by itself: following other processes and the config file, syncing, and tidying up.
+//! What a guard does by itself: following other processes, syncing, and tidying up.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,8 +15,6 @@ use super::Guard;
 use super::refusal::{Cause, Refusal};
 use crate::audit::{About, NewEvent};
 use crate::clock::{self, DAY, Micros, SECOND};
-use crate::config::reload::Watch;
-use crate::config::{Config, ConfigError};
 use crate::error::{Error, Result};
 use crate::identity::Caller;
 use crate::policy::Code;
@@ -37,8 +35,6 @@ pub(super) struct Upkeep {
     /// The length of a file that has displaced the database, and for how many looks it has had that.
     new_file: Mutex<(Option<u64>, u32)>,
     moving: tokio::sync::Mutex<()>,
-    watch: Mutex<Watch>,
-    reloading: tokio::sync::Mutex<()>,
     failed_authentications: Mutex<BTreeMap<&'static str, u64>>,
     floods: Mutex<BTreeMap<AgentAndSubject, BTreeMap<Code, u64>>>,
     last_report: AtomicI64,
@@ -72,35 +68,6 @@ impl Guard {
         self.trail().sync().await
     }
 
-    /// Reads the config file again, as a guard does by itself when the file is saved. After an
-    /// error the old policy stays. It says whether the file had changed.
-    pub async fn reload(&self) -> Result<bool, ConfigError> {
-        let _one_at_a_time = self.0.upkeep.reloading.lock().await;
-        let old = self.config();
-        let reread = tokio::task::spawn_blocking({
-            let old = old.clone();
-            move || old.reread()
-        });
-        let outcome = reread.await.unwrap_or(Ok(None));
-        let event = match &outcome {
-            Ok(None) => return Ok(false),
-            Ok(Some(new)) => self.replace_config(&old, new),
-            Err(error) => {
-                tracing::error!("the config was not reloaded, and the old policy stays:\n{error}");
-                NewEvent::new(
-                    "reload_refused",
-                    About::Policy,
-                    json!({ "error": old.redactor().text(&error.to_string()) }),
-                )
-            }
-        };
-        telemetry::count_reload(if outcome.is_ok() { "applied" } else { "refused" });
-        if let Err(error) = self.trail().record_event(event).await {
-            self.log(&error);
-        }
-        outcome.map(|_| true)
-    }
-
     pub(super) fn start_upkeep(&self, housekeeping: bool) {
         let [quarter_second, half_second] = [250, 500].map(Duration::from_millis);
         let [soon, minute, hour] = [5, 60, 3600].map(Duration::from_secs);
@@ -108,7 +75,7 @@ impl Guard {
         if !housekeeping {
             return;
         }
-        self.every(quarter_second, quarter_second, |guard| Box::pin(guard.follow_config()));
+        self.start_reloading();
         self.every(half_second, half_second, |guard| Box::pin(guard.trail().sync()));
         self.every(soon, soon, |guard| Box::pin(guard.0.identities.tokens.save_uses()));
         self.every(soon, minute, |guard| Box::pin(guard.tidy()));
@@ -165,7 +132,7 @@ impl Guard {
         }
     }
 
-    fn every(&self, first: Duration, period: Duration, chore: Chore) {
+    pub(super) fn every(&self, first: Duration, period: Duration, chore: Chore) {
         let core = Arc::downgrade(&self.0);
         let mut ticks = tokio::time::interval_at(Instant::now() + first, period);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -181,21 +148,6 @@ impl Guard {
                 }
             }
         });
-    }
-
-    async fn follow_config(&self) -> Result<()> {
-        if self.config().path().is_some_and(|file| self.0.upkeep.watch.lock().has_settled(file)) {
-            // A failure has been logged and recorded.
-            let _ = self.reload().await;
-        }
-        Ok(())
-    }
-
-    fn replace_config(&self, old: &Config, new: &Config) -> NewEvent {
-        self.0.config.store(new.clone().into());
-        self.store().revisions.access_changed.send_replace(());
-        tracing::info!(policy = %new.digest(), "the config was reloaded");
-        NewEvent::new("reloaded", About::Policy, json!({ "from": old.digest(), "to": new.digest() }))
     }
 
     async fn follow_database(&self) -> Result<()> {
