@@ -1,25 +1,25 @@
 //! From a request's head to a [`Caller`]: the host's resolver, then a config token, a stored token or a JWT.
 
 mod caller;
+mod credentials;
 mod jwks;
 mod jws;
 mod jwt;
 mod tokens;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use http::HeaderMap;
 use http::header::AUTHORIZATION;
 use http::request::Parts;
-use sha2::{Digest as _, Sha256};
 
 pub use self::caller::Caller;
 pub(crate) use self::caller::CallerId;
 use self::caller::Credential;
+pub(crate) use self::credentials::Credentials;
+use self::credentials::hash;
 use self::jwks::Jwks;
-use self::jwt::Verifier;
 pub use self::tokens::{IssuedToken, NewToken, Token};
 use self::tokens::{PREFIX, Tokens};
 #[cfg(feature = "console")]
@@ -27,9 +27,6 @@ pub(crate) use self::tokens::{digest_if_well_formed as token_digest, new_secret}
 use crate::audit::Trail;
 use crate::clock::Clock;
 use crate::error::Error;
-use crate::key::Digest;
-use crate::settings::problem::Problems;
-use crate::settings::{Settings, Unidentified};
 use crate::store::Store;
 
 /// A request extension with which the stdio front says who its one caller is.
@@ -66,36 +63,6 @@ pub(crate) enum Rejection {
     UnusableName,
     #[error("The guard can't check tokens just now. Try again shortly.")]
     Unavailable(#[from] Error),
-}
-
-/// The ways in that one config defines.
-pub(crate) struct Credentials {
-    required: bool,
-    tokens: HashMap<Digest, Caller>,
-    jwt: Option<Verifier>,
-    admits_strangers: bool,
-    stranger: Caller,
-}
-
-impl Credentials {
-    pub(crate) fn compile(settings: &Settings, problems: &mut Problems) -> Self {
-        let tokens = settings.agents.iter().filter_map(|(name, agent)| {
-            let digest = hash(agent.token.as_ref()?.expose());
-            Some((digest, Caller::identified(Some(name.clone()), Credential::ConfigToken(digest))))
-        });
-        Self {
-            required: !settings.agents.is_empty() || settings.jwt.is_some(),
-            tokens: tokens.collect(),
-            jwt: Verifier::compile(settings, problems),
-            admits_strangers: settings.unidentified_callers != Unidentified::Deny,
-            stranger: Caller::unidentified(settings.unidentified_callers.agent()),
-        }
-    }
-
-    /// Who a caller with no valid token is taken for.
-    pub(crate) fn stranger(&self) -> Caller {
-        self.stranger.clone()
-    }
 }
 
 /// The ways in that outlast a reload.
@@ -176,8 +143,4 @@ impl Identities {
 pub(crate) fn bearer_token(headers: &HeaderMap) -> Option<&str> {
     let (scheme, token) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     Some(token.trim()).filter(|token| scheme.eq_ignore_ascii_case("bearer") && !token.is_empty())
-}
-
-fn hash(token: &str) -> Digest {
-    Sha256::digest(token).into()
 }
