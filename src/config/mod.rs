@@ -36,6 +36,7 @@ struct Compiled {
 
 impl Config {
     /// Reads a TOML or YAML file, by its extension. A guard follows later changes to the file.
+    /// An empty file is a mistake, since that is what a failed save leaves.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, ConfigError> {
         Self::load_for(path.as_ref(), Needs::ALL)
     }
@@ -89,6 +90,12 @@ impl Config {
         self.0.origin.as_ref()?.0.path()
     }
 
+    /// The text that it was read from.
+    #[cfg(feature = "cli")]
+    pub(crate) fn text(&self) -> &str {
+        self.0.origin.as_ref().map_or("", |(source, _)| source.text())
+    }
+
     fn from_source(source: Source, needs: Needs) -> Result<Self, ConfigError> {
         Self::from_source_with(source, needs, |_| {})
     }
@@ -104,7 +111,7 @@ impl Config {
 fn compile(settings: Settings, file: Option<&Path>) -> Result<Compiled, Problems> {
     let mut problems = Problems::default();
     check::check(&settings, &mut problems);
-    let policy = Policy::compile(&settings, &own_files(&settings, file), &mut problems);
+    let policy = Policy::compile(&[], &settings, &own_files(&settings, file), &mut problems);
     let credentials = Credentials::compile(&settings, &mut problems);
     match Redactor::compile(&settings, &mut problems) {
         Some(redactor) if problems.0.is_empty() => {

@@ -1,5 +1,7 @@
 //! Which results add which labels, and what a caller with those labels may no longer do.
 
+use std::sync::Arc;
+
 use super::decision::{Code, Decision, Facts, Question, TargetKind, Trace, Verdict};
 use super::pattern::{Name, NamePattern, PatternMap, Wildcard};
 use super::requirement::{Edition, Requirement};
@@ -7,8 +9,28 @@ use super::rules::{Conditions, RuleCall, Rules};
 use crate::settings::problem::{KeyPath, Problems};
 use crate::settings::{ContextAction, ContextMode, ContextRuleSettings, ContextSettings, ContextToolSettings};
 
+/// The labels of every config in force. A result gains those that any of them adds.
+#[derive(Debug)]
+pub(crate) struct Labelling(pub(super) Vec<Arc<ContextRules>>);
+
+impl Labelling {
+    pub(crate) fn is_in_use(&self) -> bool {
+        self.0.iter().any(|rules| rules.is_in_use())
+    }
+
+    /// A label may come more than once.
+    pub(crate) fn labels_added_by(&self, kind: TargetKind, target: Name<'_>) -> impl Iterator<Item = &String> {
+        self.0.iter().flat_map(move |rules| rules.labels_added_by(kind, target))
+    }
+
+    /// Whether labels can change the decision on this tool.
+    pub(crate) fn watches(&self, tool: Name<'_>) -> bool {
+        self.0.iter().any(|rules| rules.watches(tool))
+    }
+}
+
 #[derive(Debug, Default)]
-pub(crate) struct ContextRules {
+pub(super) struct ContextRules {
     monitor: bool,
     tools: PatternMap<ContextToolSettings>,
     resources: Vec<(Wildcard, Vec<String>)>,
@@ -32,20 +54,19 @@ impl ContextRules {
         if settings.mode == ContextMode::Disabled { Self::default() } else { compiled }
     }
 
-    pub(crate) fn is_in_use(&self) -> bool {
+    fn is_in_use(&self) -> bool {
         !self.tools.is_empty() || !self.resources.is_empty()
     }
 
     /// Every entry that matches counts: a narrower one never takes a label away.
-    pub(crate) fn labels_added_by(&self, kind: TargetKind, target: Name<'_>) -> impl Iterator<Item = &String> {
+    fn labels_added_by(&self, kind: TargetKind, target: Name<'_>) -> impl Iterator<Item = &String> {
         let tools = self.tools.all(target).filter(move |_| kind == TargetKind::Tool);
         let resources =
             self.resources.iter().filter(move |(uri, _)| kind == TargetKind::Resource && uri.matches(target.name));
         tools.flat_map(|(_, tool)| &tool.adds_on_result).chain(resources.flat_map(|(_, labels)| labels))
     }
 
-    /// Whether labels can change the decision on this tool.
-    pub(crate) fn watches(&self, tool: Name<'_>) -> bool {
+    fn watches(&self, tool: Name<'_>) -> bool {
         self.rules.iter().any(|(rule, _)| self.targets(rule, tool))
     }
 

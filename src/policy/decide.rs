@@ -1,24 +1,24 @@
 //! The one decision that live calls, `check`, replay, policy tests and shadow mode all make.
 
+use super::Requirement;
 use super::decision::{Code, Decision, Facts, Question, TargetKind, Trace, Trust, Verdict};
+use super::rulebook::Rulebook;
 use super::rules::{Evidence, Rule, RuleCall, Ruling};
 use super::scope::{self, Scope};
-use super::{Policy, Requirement};
 use crate::settings::{IntegrityMode, RuleDecision};
 
 /// A step either lets the call go on, or ends the decision.
-type Step<T = ()> = Result<T, Box<Decision>>;
+pub(super) type Step<T = ()> = Result<T, Box<Decision>>;
 
-impl Policy {
+impl Rulebook {
     /// Applies scope, pins, rules and context rules, in that order. It notes in `facts` what it
     /// learned from the arguments, so that it can decide again without them.
-    pub(crate) fn decide(&self, question: &Question<'_>, facts: &mut Facts, mut trace: Trace) -> Decision {
-        let decision = self.steps(question, facts, &mut trace).unwrap_or_else(|denial| *denial);
-        Decision { trace: trace.into_steps(), ..decision }
+    pub(super) fn decide(&self, question: &Question<'_>, facts: &mut Facts, trace: &mut Trace) -> Decision {
+        self.steps(question, facts, trace).unwrap_or_else(|denial| *denial)
     }
 
     /// The denials that protect the guard's own files and work, and so hold in shadow mode too.
-    pub(crate) fn check_absolutes(&self, question: &Question<'_>, facts: &Facts) -> Step {
+    pub(super) fn check_absolutes(&self, question: &Question<'_>, facts: &Facts) -> Step {
         if question.kind != TargetKind::Tool {
             return self.check_resource(question, facts, &mut { Trace::OFF });
         }
@@ -30,12 +30,12 @@ impl Policy {
     }
 
     /// Whether the caller's scope covers this name. It needs no fact about the tool.
-    pub(crate) fn is_in_scope(&self, question: &Question<'_>, facts: &Facts) -> bool {
+    pub(super) fn is_in_scope(&self, question: &Question<'_>, facts: &Facts) -> bool {
         self.check_scope(question, facts, &mut { Trace::OFF }).is_ok()
     }
 
     /// Whether a list should show this: some call of it could run.
-    pub(crate) fn could_allow(&self, question: &Question<'_>, facts: &Facts) -> bool {
+    pub(super) fn could_allow(&self, question: &Question<'_>, facts: &Facts) -> bool {
         let mut trace = Trace::OFF;
         self.check_scope(question, facts, &mut trace).is_ok_and(|scope| {
             question.kind != TargetKind::Tool
@@ -45,13 +45,13 @@ impl Policy {
     }
 
     /// Whether a list should show this resource template.
-    pub(crate) fn could_allow_template(&self, question: &Question<'_>, facts: &Facts) -> bool {
+    pub(super) fn could_allow_template(&self, question: &Question<'_>, facts: &Facts) -> bool {
         let start = question.name.split('{').next().unwrap_or_default();
         let reaches = |scope: &Scope| facts.abilities.is_none() && scope.reaches_below(start);
         self.is_in_scope(question, facts) || self.scope_of(question, facts).is_some_and(reaches)
     }
 
-    pub(crate) fn is_quarantined(&self, facts: &Facts) -> bool {
+    pub(super) fn is_quarantined(&self, facts: &Facts) -> bool {
         match self.integrity_mode(facts.upstream) {
             IntegrityMode::Explicit => matches!(facts.trust, Trust::Untrusted | Trust::FirstUse),
             IntegrityMode::Tofu => facts.trust == Trust::Untrusted,
@@ -78,7 +78,7 @@ impl Policy {
 
     /// `None` where no scope applies.
     fn scope_of(&self, question: &Question<'_>, facts: &Facts) -> Option<&Scope> {
-        if self.agents.is_empty() || (facts.unidentified && self.strangers_skip_scopes) {
+        if !self.is_scoped || (facts.unidentified && self.strangers_skip_scopes) {
             return None;
         }
         let agent = if facts.unidentified { self.strangers_agent.as_deref() } else { question.agent };
@@ -111,8 +111,7 @@ impl Policy {
         trace: &mut Trace,
     ) -> Step<bool> {
         let (name, deny) = (question.name, |code, reason| Err(Decision::deny(code, reason).into()));
-        if facts.unlisted && !self.agents.is_empty() && !scope.is_some_and(|scope| scope.spells_out(question.target()))
-        {
+        if facts.unlisted && self.is_scoped && !scope.is_some_and(|scope| scope.spells_out(question.target())) {
             trace.note(format_args!("tool: the server does not list it, and no `allow` entry spells it out"));
             return deny(
                 Code::UnknownTool,

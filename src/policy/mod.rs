@@ -5,98 +5,117 @@ mod decide;
 mod decision;
 pub(crate) mod pattern;
 mod requirement;
+mod rulebook;
 pub(crate) mod rules;
 mod scope;
+mod stricter;
 
-use std::collections::HashMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use self::context::ContextRules;
+use self::context::Labelling;
+use self::decide::Step;
 pub use self::decision::{Code, Decision, Ruled, Verdict};
 pub(crate) use self::decision::{Facts, Question, TargetKind, Trace, Trust, is_default};
-use self::pattern::{NamePattern, PatternMap};
 pub(crate) use self::requirement::Requirement;
-use self::rules::Rules;
-use self::scope::Scope;
+use self::rulebook::Rulebook;
 pub(crate) use self::scope::climbs;
 use crate::settings::problem::Problems;
-use crate::settings::{IntegrityMode, RateLimit, RuleDecision, Settings, Table, ToolSettings, Unidentified};
+use crate::settings::{IntegrityMode, RateLimit, Settings};
 
-/// Settings, compiled so that a decision costs the same however many of them don't apply.
+/// The rulebooks that a call must pass. There is one, except while a saved file awaits confirmation.
 #[derive(Debug)]
 pub(crate) struct Policy {
-    agents: HashMap<String, Scope>,
-    empty_scope: Scope,
-    strangers_skip_scopes: bool,
-    strangers_agent: Option<String>,
-    tools: PatternMap<ToolSettings>,
-    assume_mutating: bool,
-    distrusted_annotations: Vec<String>,
-    integrity: Option<IntegrityMode>,
-    rules: Rules,
-    default_decision: RuleDecision,
-    approvals: PatternMap<bool>,
-    approve_all_mutating: bool,
-    pub(crate) context: ContextRules,
-    tool_limits: PatternMap<RateLimit>,
-    agent_limits: HashMap<String, RateLimit>,
-    default_limit: Option<RateLimit>,
+    earlier: Vec<Rulebook>,
+    newest: Rulebook,
+    pub(crate) context: Labelling,
 }
 
 impl Policy {
-    pub(crate) fn compile(settings: &Settings, own_files: &[PathBuf], problems: &mut Problems) -> Self {
-        let rules = Rules::compile(settings, own_files, problems);
-        let approval = Some(&settings.approval).filter(|approval| approval.enabled);
-        let limits = Some(&settings.rate_limits).filter(|limits| limits.enabled);
-        let distrusted = settings.upstreams.iter().filter(|(_, upstream)| !upstream.trust_annotations);
-        Self {
-            agents: settings.agents.iter().map(|(name, agent)| (name.clone(), Scope::new(agent))).collect(),
-            empty_scope: Scope::default(),
-            strangers_skip_scopes: settings.unidentified_callers == Unidentified::Allow,
-            strangers_agent: settings.unidentified_callers.agent().map(Into::into),
-            tools: by_pattern(&settings.tools, Clone::clone),
-            assume_mutating: settings.assume_mutating,
-            distrusted_annotations: distrusted.map(|(name, _)| name.clone()).collect(),
-            integrity: settings.tool_integrity.mode,
-            default_decision: settings.defaults.decision.unwrap_or(RuleDecision::Allow),
-            approvals: approval.map(|on| by_pattern(&on.tools, |tool| tool.requires_approval)).unwrap_or_default(),
-            approve_all_mutating: approval.is_some_and(|on| on.approve_all_mutating),
-            context: ContextRules::compile(&settings.context_guard, &rules, problems),
-            tool_limits: limits.map(|on| by_pattern(&on.tools, Clone::clone)).unwrap_or_default(),
-            agent_limits: limits.map(|on| on.agents.clone().into_iter().collect()).unwrap_or_default(),
-            default_limit: limits.and_then(|on| on.default),
-            rules,
+    /// `earlier` are the configs that still bind beside the `newest`, oldest first.
+    pub(crate) fn compile(
+        earlier: &[&Settings],
+        newest: &Settings,
+        own_files: &[PathBuf],
+        problems: &mut Problems,
+    ) -> Self {
+        let (mut context, mut is_scoped) = (Labelling(Vec::new()), false);
+        let mut compile = |settings| {
+            let mut rulebook = Rulebook::compile(settings, own_files, problems);
+            context.0.push(Arc::clone(&rulebook.context));
+            // Losing the last agent shuts that agent out. It does not lift all scopes.
+            is_scoped |= rulebook.is_scoped;
+            rulebook.is_scoped = is_scoped;
+            rulebook
+        };
+        // A config that was only being tried out must not begin to refuse calls because another one does.
+        let is_enforced = newest.enforces() || earlier.iter().any(|settings| settings.enforces());
+        let binding = earlier
+            .iter()
+            .filter_map(|settings| Some(compile(settings)).filter(|_| settings.enforces() == is_enforced));
+        Self { earlier: binding.collect(), newest: compile(newest), context }
+    }
+
+    /// Applies scope, pins, rules and context rules, in that order. It notes in `facts` what it
+    /// learned from the arguments, so that it can decide again without them.
+    pub(crate) fn decide(&self, question: &Question<'_>, facts: &mut Facts, mut trace: Trace) -> Decision {
+        let mut decision = self.newest.decide(question, facts, &mut trace);
+        for rulebook in &self.earlier {
+            trace.note(format_args!("the config file awaits confirmation, so an earlier policy applies too:"));
+            let earlier = rulebook.decide(question, facts, &mut trace);
+            decision = stricter::decision([(decision, &self.newest), (earlier, rulebook)]);
         }
+        Decision { trace: trace.into_steps(), ..decision }
+    }
+
+    /// The denials that protect the guard's own files and work, and so hold in shadow mode too.
+    pub(crate) fn check_absolutes(&self, question: &Question<'_>, facts: &Facts) -> Step {
+        self.rulebooks().try_for_each(|rulebook| rulebook.check_absolutes(question, facts))
+    }
+
+    /// Whether the caller's scope covers this name. It needs no fact about the tool.
+    pub(crate) fn is_in_scope(&self, question: &Question<'_>, facts: &Facts) -> bool {
+        self.rulebooks().all(|rulebook| rulebook.is_in_scope(question, facts))
+    }
+
+    /// Whether a list should show this: some call of it could run.
+    pub(crate) fn could_allow(&self, question: &Question<'_>, facts: &Facts) -> bool {
+        self.rulebooks().all(|rulebook| rulebook.could_allow(question, facts))
+    }
+
+    /// Whether a list should show this resource template.
+    pub(crate) fn could_allow_template(&self, question: &Question<'_>, facts: &Facts) -> bool {
+        self.rulebooks().all(|rulebook| rulebook.could_allow_template(question, facts))
+    }
+
+    pub(crate) fn is_quarantined(&self, facts: &Facts) -> bool {
+        self.rulebooks().any(|rulebook| rulebook.is_quarantined(facts))
     }
 
     pub(crate) fn has_agents(&self) -> bool {
-        !self.agents.is_empty()
+        self.newest.is_scoped
     }
 
     pub(crate) fn has_agent(&self, name: &str) -> bool {
-        self.agents.contains_key(name)
+        self.rulebooks().all(|rulebook| rulebook.has_agent(name))
     }
 
-    /// In-process tools are the host's own, so a change to one is only recorded.
     pub(crate) fn integrity_mode(&self, upstream: bool) -> IntegrityMode {
-        self.integrity.unwrap_or(if upstream { IntegrityMode::Tofu } else { IntegrityMode::Monitor })
+        let earlier = self.earlier.iter().map(|rulebook| rulebook.integrity_mode(upstream));
+        earlier.fold(self.newest.integrity_mode(upstream), stricter::integrity_mode)
     }
 
     pub(crate) fn enforces_pins(&self, upstream: bool) -> bool {
         matches!(self.integrity_mode(upstream), IntegrityMode::Explicit | IntegrityMode::Tofu)
     }
 
-    /// The limit on a tool call, and the name that it is counted under. Names that the server
-    /// does not list share a count, since a caller can make up any number of them.
+    /// The limit on a tool call, and the name that it is counted under.
     pub(crate) fn limit_on<'a>(&'a self, question: &Question<'a>, facts: &Facts) -> Option<(RateLimit, &'a str)> {
-        let tool = self.tool_limits.best(question.target());
-        let agent = || question.agent.and_then(|agent| self.agent_limits.get(agent));
-        let limit = tool.map(|(_, limit)| limit).or_else(agent).or(self.default_limit.as_ref())?;
-        let made_up = facts.unlisted && !self.has_agents();
-        Some((*limit, if made_up { tool.map_or("", |(pattern, _)| pattern.name.as_str()) } else { question.name }))
+        let limits = self.rulebooks().filter_map(|rulebook| rulebook.limit_on(question, facts));
+        limits.reduce(|(limit, name), (other, _)| (stricter::rate_limit(limit, other), name))
     }
-}
 
-fn by_pattern<T, U>(table: &Table<T>, value: impl Fn(&T) -> U) -> PatternMap<U> {
-    table.iter().map(|(pattern, entry)| (NamePattern::new(pattern), value(entry))).collect()
+    fn rulebooks(&self) -> impl Iterator<Item = &Rulebook> {
+        self.earlier.iter().chain([&self.newest])
+    }
 }

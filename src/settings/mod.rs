@@ -103,6 +103,28 @@ schema! {
     }
 }
 
+impl Settings {
+    /// Whether a call that policy refuses is in fact refused.
+    pub(crate) fn enforces(&self) -> bool {
+        self.enabled && self.mode == Mode::Enforce
+    }
+
+    /// Why anyone who can reach `serve.listen` could call every tool, and the remedy. `None` on loopback.
+    pub(crate) fn exposure(&self) -> Option<String> {
+        let listen = self.serve.listen;
+        let (fault, remedy) = match (self.enabled, self.agents.is_empty()) {
+            _ if listen.ip().to_canonical().is_loopback() => return None,
+            (true, false) => return None,
+            (true, true) => ("no agents are defined", "define an agent under [agents]"),
+            (false, _) => ("the guard is disabled", "enable the guard"),
+        };
+        Some(format!(
+            "serve.listen is {listen}, but {fault}, so anyone who can reach it could call every tool; \
+             {remedy}, or listen on a loopback address such as 127.0.0.1"
+        ))
+    }
+}
+
 impl Default for Settings {
     fn default() -> Self {
         Self {
