@@ -5,8 +5,10 @@ use std::path::{Path, PathBuf};
 use sea_orm::{ConnectionTrait, DatabaseConnection, DbBackend, EntityTrait, Statement};
 
 use super::findings::{Findings, Level};
-use super::{Options, Outcome};
+use super::{Options, Outcome, output};
+use crate::clock::Clock;
 use crate::config::{Config, Needs};
+use crate::guard::drift::Drift;
 use crate::key::Key;
 use crate::settings::{Mode, OutputMode, Settings, Unidentified, UpstreamSettings};
 use crate::store::entities::meta;
@@ -25,7 +27,8 @@ pub(super) struct Command {}
 
 impl Command {
     pub(super) async fn run(self, options: &Options) -> Outcome {
-        let config = Config::load_for(&options.config, Needs::STORE)?;
+        let config = Config::load_for(&options.config, Needs::STORE)
+            .inspect_err(|_| output::note("A guard that is running keeps its last valid policy, not this file's."))?;
         let (settings, mut findings) = (config.settings(), Findings::default());
         let whole = Config::load_for(&options.config, Needs::ALL);
         findings.add_result(
@@ -85,6 +88,11 @@ async fn database(settings: &Settings, findings: &mut Findings) -> Result<(), Er
         findings.add(level, "database", format_args!("{kind} {version}, {state}"));
         if migrated {
             expected_key = meta::Entity::find_by_id("key").one(&connections.read).await?.and_then(|row| row.text);
+            if let Ok(Some(key)) = Key::read(&settings.key_file) {
+                for drift in Drift::read_all(&connections.read, &key, Clock::default().now()).await? {
+                    findings.add(Level::Warning, "reload", drift);
+                }
+            }
         }
         connections.close().await?;
     }

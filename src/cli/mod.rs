@@ -14,6 +14,7 @@ mod migrate;
 mod output;
 mod policy;
 mod probe;
+mod reload;
 mod replay;
 mod serve;
 mod setup;
@@ -112,6 +113,7 @@ enum Command {
     Serve(serve::Command),
     Stdio(stdio::Command),
     Console(console::Command),
+    Reload(reload::Command),
     Pending(approvals::Pending),
     /// Let a held call run, once
     #[command(after_help = "Example:\n  mcp-guard approve TICKET --by ana")]
@@ -151,6 +153,7 @@ impl Command {
             Self::Serve(command) => command.run(options).await,
             Self::Stdio(command) => command.run(options).await,
             Self::Console(command) => command.run(options).await,
+            Self::Reload(command) => command.run(options).await,
             Self::Pending(command) => command.run(options).await,
             Self::Approve(answer) => answer.approve(options).await,
             Self::Reject(answer) => answer.reject(options).await,

@@ -1,15 +1,11 @@
 //! `serve`: the HTTP proxy.
 
-use std::collections::BTreeMap;
-
 use futures_util::future::join_all;
-use tower::Layer;
 
 use super::{Failure, Options, Outcome, arguments, console, telemetry};
 use crate::Guard;
 use crate::config::{Config, Needs};
-use crate::proxy::{self, Gateway, Listener, Upstream};
-use crate::settings::Settings;
+use crate::proxy::{self, Gateway, Hangups, Listener, Mounts, Served};
 
 /// Guard the config's upstreams behind one HTTP address
 #[derive(clap::Args)]
@@ -20,10 +16,12 @@ impl Command {
     pub(super) async fn run(self, options: &Options) -> Outcome {
         let config = Config::load_for(&options.config, Needs::ALL)?;
         let settings = config.settings();
-        check(settings)?;
+        arguments::upstreams(&[], settings)?;
+        if let Some(exposure) = settings.exposure() {
+            return Err(Failure::usage(exposure));
+        }
         let shutdown = proxy::shutdown_on_signal()?;
-        let upstreams = settings.upstreams.keys().map(|name| Ok((name, Upstream::new(&config, name)?)));
-        let upstreams: BTreeMap<_, _> = upstreams.collect::<Outcome<_>>()?;
+        let hangups = Hangups::listen()?;
         let mut listener = Listener::bind(settings.serve.listen, &settings.limits)?;
         if let Some(tls) = &settings.serve.tls {
             listener = listener.with_tls(tls)?;
@@ -31,33 +29,23 @@ impl Command {
         let metrics = telemetry::metrics(settings)?;
         let guard = Guard::open(config.clone()).await.map_err(Failure::failed)?;
         let (console, _saved_link) = console::beside_serve(&guard, settings).await?;
+        tokio::spawn(reload_on(hangups, guard.clone()));
 
-        let mut gateway = Gateway::new(settings, shutdown.clone());
-        for (name, upstream) in &upstreams {
-            gateway.mount(name, guard.upstream_layer(name).layer(upstream.clone()));
-            tracing::info!("serving `{name}` at {}/mcp/{name}", listener.url());
-        }
+        let mounts = Mounts::start(&guard, Served::All { url: listener.url() }, &shutdown)?;
+        let gateway = Gateway::new(&guard, &mounts);
         let others = [console, metrics].into_iter().flatten().map(|(other, routes)| other.serve(routes, &shutdown));
         tokio::join!(listener.serve(gateway.into_service(), &shutdown), join_all(others));
 
-        let (flushed, _) = tokio::join!(guard.close(), join_all(upstreams.values().map(Upstream::close)));
+        let (flushed, ()) = tokio::join!(guard.close(), mounts.close());
         flushed.map_err(Failure::failed)
     }
 }
 
-fn check(settings: &Settings) -> Outcome {
-    arguments::upstreams(&[], settings)?;
-    let listen = settings.serve.listen;
-    let (fault, remedy) = match (settings.enabled, settings.agents.is_empty()) {
-        _ if listen.ip().to_canonical().is_loopback() => return Ok(()),
-        (true, false) => return Ok(()),
-        (true, true) => ("no agents are defined", "define an agent under [agents]"),
-        (false, _) => ("the guard is disabled", "enable the guard"),
-    };
-    Err(Failure::usage(format_args!(
-        "serve.listen is {listen}, but {fault}, so anyone who can reach it could call every tool; \
-         {remedy}, or listen on a loopback address such as 127.0.0.1"
-    )))
+async fn reload_on(mut hangups: Hangups, guard: Guard) {
+    while hangups.next().await {
+        // A failure has been logged and recorded.
+        let _ = guard.reload_as(Some("SIGHUP")).await;
+    }
 }
 
 impl From<proxy::SetupError> for Failure {

@@ -1,13 +1,13 @@
 //! `stdio`: one upstream, for a client that launches its servers.
 
-use tower::Layer;
+use tokio_util::sync::CancellationToken;
 
 use super::{Failure, Options, Outcome, arguments};
 use crate::Guard;
 use crate::config::{Config, Needs};
 use crate::identity::LocalAgent;
 use crate::proxy::stdio::Front;
-use crate::proxy::{self, Upstream};
+use crate::proxy::{self, Mounts, Served};
 
 /// Guard one upstream on stdin and stdout, for a client that launches its servers
 #[derive(clap::Args)]
@@ -34,18 +34,21 @@ impl Command {
         let agent =
             LocalAgent(if settings.enabled { arguments::agent(self.agent.as_deref(), settings)? } else { None });
         let shutdown = proxy::shutdown_on_signal()?;
-        let upstream = Upstream::for_one_client(&config, name)?;
-        let guard = Guard::open(config.clone()).await.map_err(Failure::failed)?;
+        // An upstream that is added later, with variables of its own, must not make the file invalid here.
+        let config = Config::load_for(&options.config, needs.with_upstream(name))?;
+        let guard = Guard::open(config).await.map_err(Failure::failed)?;
+        // The front ends its own streams.
+        let mounts = Mounts::start(&guard, Served::ToOneClient { name: name.clone() }, &CancellationToken::new())?;
 
         let front = Front {
-            service: guard.upstream_layer(name).layer(upstream.clone()),
+            service: mounts.service_of(name),
             agent,
             limits: settings.limits,
-            mirrors_arguments: upstream.is_remote(),
+            mirrors_arguments: mounts.is_remote(name),
         };
         let outcome = front.run(tokio::io::stdin(), tokio::io::stdout(), &shutdown).await;
 
-        let (flushed, ()) = tokio::join!(guard.close(), upstream.close());
+        let (flushed, ()) = tokio::join!(guard.close(), mounts.close());
         flushed.map_err(Failure::failed)?;
         Ok(outcome?)
     }

@@ -2,6 +2,7 @@
 
 mod admission;
 mod claim;
+pub(crate) mod drift;
 mod exchange;
 mod gate;
 mod hooks;

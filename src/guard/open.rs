@@ -9,6 +9,7 @@ use arc_swap::ArcSwap;
 use http::request::Parts;
 use sea_orm::DatabaseConnection;
 
+use super::reloading::Reloading;
 use super::{BeforeHook, Call, Core, Guard, Hook};
 use crate::approvals::Approvals;
 use crate::audit::Trail;
@@ -57,7 +58,7 @@ impl Guard {
     pub async fn close(&self) -> Result<()> {
         self.0.closed.store(true, Ordering::Release);
         self.store().revisions.access_changed.send_replace(());
-        let (flushed, ()) = tokio::join!(self.flush(), self.0.notifier.close());
+        let (flushed, (), ()) = tokio::join!(self.flush(), self.0.notifier.close(), self.share_drift());
         if self.0.owns_connections {
             self.store().connections().close().await?;
         }
@@ -122,6 +123,7 @@ impl GuardBuilder {
         trail.prepare().await?;
         let guard = Guard(Arc::new(Core {
             limiter: Limiter::start(store.clone()),
+            reloading: Reloading::new(&self.config, self.housekeeping),
             config: ArcSwap::from_pointee(self.config),
             identities: Identities::new(self.resolver, store.clone(), trail.clone()),
             approvals: Approvals::new(store.clone(), trail.clone()).into(),
@@ -135,7 +137,6 @@ impl GuardBuilder {
             owners: Owners::new(store.clone()).into(),
             servers: Default::default(),
             upkeep: Default::default(),
-            reloading: Default::default(),
             notifier: Default::default(),
             meters: Meters::new(),
             owns_connections,

@@ -1,70 +1,188 @@
-//! Following the config file.
+//! Following the config file: taking up each save, reporting one that is in doubt, and acting on its confirmation.
 
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use serde_json::json;
+use tokio::sync::{Mutex, MutexGuard};
 
 use super::Guard;
+use super::drift::{self, Drift, State};
 use crate::audit::{About, NewEvent};
-use crate::config::reload::Watch;
+use crate::clock::Micros;
+use crate::config::reload::{Arrival, Versions, Watch};
+use crate::config::source::Source;
 use crate::config::{Config, ConfigError};
 use crate::error::Result;
+use crate::store::timely;
 use crate::telemetry;
 
-#[derive(Default)]
+/// A save is taken up at the second look that finds it.
+const LOOK_EVERY: Duration = Duration::from_millis(250);
+
 pub(super) struct Reloading {
-    watch: Mutex<Watch>,
-    turn: tokio::sync::Mutex<()>,
+    /// `None` for a guard that follows no file. The file is read under this lock, and the database never.
+    file: Option<Mutex<Followed>>,
+    /// The report that is in the database, and when it was last written.
+    published: Mutex<Option<(Drift, Option<Micros>)>>,
+}
+
+struct Followed {
+    watch: Watch,
+    versions: Versions,
+    /// An invalid text was written in place, so the next save may be an edit of what a cut has left.
+    is_suspect: bool,
+    drift: Option<Drift>,
+}
+
+/// The file as it was read, and what is known of it.
+struct Save<'a> {
+    source: Result<Source, ConfigError>,
+    arrival: Arrival,
+    by: Option<&'a str>,
+}
+
+impl Reloading {
+    pub(super) fn new(config: &Config, follows: bool) -> Self {
+        let followed = config.path().zip(Versions::of(config)).filter(|_| follows).map(|(path, versions)| {
+            Mutex::new(Followed { watch: Watch::new(path), versions, is_suspect: false, drift: None })
+        });
+        Self { file: followed, published: Mutex::default() }
+    }
 }
 
 impl Guard {
-    /// Reads the config file again, as a guard does by itself when the file is saved. After an
-    /// error the old policy stays. It says whether the file had changed.
+    /// Reads the config file, and puts it alone in force. Call it when you know that the file is whole.
+    ///
+    /// A guard takes up a saved file by itself. But if the file has lost something it may be half-saved,
+    /// and until this confirms it, a call must pass the earlier policy too. After an error the policy stays
+    /// as it was. It says whether there was anything to take up.
     pub async fn reload(&self) -> Result<bool, ConfigError> {
-        let _one_at_a_time = self.0.reloading.turn.lock().await;
-        let old = self.config();
-        let reread = tokio::task::spawn_blocking({
-            let old = old.clone();
-            move || old.reread()
-        });
-        let outcome = reread.await.unwrap_or(Ok(None));
-        let event = match &outcome {
-            Ok(None) => return Ok(false),
-            Ok(Some(new)) => self.replace_config(&old, new),
-            Err(error) => {
-                tracing::error!("the config was not reloaded, and the old policy stays:\n{error}");
-                NewEvent::new(
-                    "reload_refused",
-                    About::Policy,
-                    json!({ "error": old.redactor().text(&error.to_string()) }),
-                )
-            }
-        };
-        telemetry::count_reload(if outcome.is_ok() { "applied" } else { "refused" });
-        if let Err(error) = self.trail().record_event(event).await {
-            self.log(&error);
-        }
-        outcome.map(|_| true)
+        self.reload_as(None).await
+    }
+
+    pub(crate) async fn reload_as(&self, by: Option<&str>) -> Result<bool, ConfigError> {
+        let (config, Some(file)) = (self.config(), self.followed().await) else { return Ok(false) };
+        let Some(source) = config.path().map(Source::read) else { return Ok(false) };
+        self.take_up(file, Save { source, arrival: Arrival::Confirmed, by }).await
     }
 
     pub(super) fn start_reloading(&self) {
-        let period = Duration::from_millis(250);
-        self.every(period, period, |guard| Box::pin(guard.follow_config()));
+        if self.0.reloading.file.is_some() {
+            self.every(LOOK_EVERY, LOOK_EVERY, |guard| Box::pin(guard.follow_file()));
+            self.every(LOOK_EVERY, LOOK_EVERY, |guard| Box::pin(guard.follow_confirmations()));
+        }
     }
 
-    async fn follow_config(&self) -> Result<()> {
-        if self.config().path().is_some_and(|file| self.0.reloading.watch.lock().has_settled(file)) {
+    /// Brings this guard's report in the database up to date. A closed guard has none.
+    pub(super) async fn share_drift(&self) {
+        let (mut published, store) = (self.0.reloading.published.lock().await, self.store());
+        let current = self.drift().await.filter(|_| self.is_open());
+        let share = async {
+            if let Some((old, _)) = &*published
+                && current.as_ref().is_none_or(|current| current.id != old.id)
+            {
+                old.withdraw(store).await?;
+                *published = None;
+            }
+            let Some(current) = current else { return Ok(()) };
+            let ((drift, written), now) = (published.get_or_insert((current, None)), store.clock.now());
+            if written.is_none_or(|written| (now - written).abs() > drift::LIFETIME / 3) {
+                drift.publish(store).await?;
+                *written = Some(now);
+            }
+            Ok(())
+        };
+        if let Err(error) = timely(share).await {
+            self.log(&error);
+        }
+    }
+
+    async fn follow_file(&self) -> Result<()> {
+        if let Some(mut file) = self.followed().await
+            && let Some((source, arrival)) = file.watch.settled()
+        {
+            let arrival = if file.is_suspect { Arrival::InPlace } else { arrival };
             // A failure has been logged and recorded.
-            let _ = self.reload().await;
+            let _ = self.take_up(file, Save { source, arrival, by: None }).await;
         }
         Ok(())
     }
 
-    fn replace_config(&self, old: &Config, new: &Config) -> NewEvent {
+    /// The file is not read again: what was confirmed is the text that the report was about.
+    async fn follow_confirmations(&self) -> Result<()> {
+        self.share_drift().await;
+        if let Some(answered) = self.drift().await.filter(|drift| matches!(drift.state, State::Unconfirmed { .. }))
+            && timely(answered.is_confirmed(self.store())).await?
+            && let Some(file) = self.followed().await
+            && file.drift.as_ref().is_some_and(|drift| drift.id == answered.id)
+        {
+            let source = Ok(file.versions.newest().clone());
+            let _ = self.take_up(file, Save { source, arrival: Arrival::Confirmed, by: None }).await;
+        }
+        Ok(())
+    }
+
+    async fn take_up(&self, mut file: MutexGuard<'_, Followed>, save: Save<'_>) -> Result<bool, ConfigError> {
+        let (Save { source, arrival, by }, old) = (save, self.config());
+        let is_newest = source.as_ref().is_ok_and(|source| source.text() == file.versions.newest().text());
+        if is_newest && (arrival != Arrival::Confirmed || file.versions.is_confirmed()) {
+            if file.drift.as_ref().is_some_and(|drift| matches!(drift.state, State::Invalid { .. })) {
+                (file.drift, file.is_suspect) = (self.drift_of(&file.versions), false);
+            }
+            return Ok(false);
+        }
+        let versions = file.versions.clone();
+        let compiled = tokio::task::spawn_blocking(move || versions.after(source?, arrival)).await;
+        let Ok(compiled) = compiled else { return Ok(false) };
+
+        file.is_suspect = compiled.is_err() && (file.is_suspect || arrival == Arrival::InPlace);
+        let (outcome, kind, detail) = match &compiled {
+            Ok((versions, new)) => {
+                self.replace_config(&old, new);
+                (file.versions, file.drift) = (versions.clone(), self.drift_of(versions));
+                let detail = json!({ "from": old.digest(), "to": new.digest() });
+                if let Some(drift) = &file.drift {
+                    tracing::warn!(policy = %new.digest(), "{drift}");
+                    ("unconfirmed", "reload_unconfirmed", detail)
+                } else {
+                    tracing::info!(policy = %new.digest(), "the config was reloaded");
+                    ("applied", "reloaded", detail)
+                }
+            }
+            Err(error) => {
+                tracing::error!("the config was not reloaded, and the old policy stays:\n{error}");
+                file.drift = Some(Drift::new(State::invalid(&error.to_string(), &old), &old));
+                ("refused", "reload_refused", json!({ "error": old.redactor().text(&error.to_string()) }))
+            }
+        };
+        drop(file);
+        telemetry::count_reload(outcome);
+        self.share_drift().await;
+        if let Err(error) = self.trail().record_event(NewEvent::new(kind, About::Policy, detail).by(by)).await {
+            self.log(&error);
+        }
+        compiled.map(|_| true)
+    }
+
+    fn replace_config(&self, old: &Config, new: &Config) {
         self.0.config.store(new.clone().into());
+        // What a server has listed says nothing of another one under its name.
+        let (old, new) = (&old.settings().upstreams, &new.settings().upstreams);
+        self.0.servers.lock().retain(|name, _| old.get(name) == new.get(name));
         self.store().revisions.access_changed.send_replace(());
-        tracing::info!(policy = %new.digest(), "the config was reloaded");
-        NewEvent::new("reloaded", About::Policy, json!({ "from": old.digest(), "to": new.digest() }))
+    }
+
+    fn drift_of(&self, versions: &Versions) -> Option<Drift> {
+        let config = self.config();
+        let state = (!versions.is_confirmed()).then(|| State::unconfirmed(versions, &config, &self.store().key))?;
+        Some(Drift::new(state, &config))
+    }
+
+    async fn drift(&self) -> Option<Drift> {
+        self.followed().await?.drift.clone()
+    }
+
+    async fn followed(&self) -> Option<MutexGuard<'_, Followed>> {
+        Some(self.0.reloading.file.as_ref()?.lock().await)
     }
 }

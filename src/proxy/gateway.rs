@@ -1,36 +1,28 @@
 //! The HTTP front: which path leads to which upstream.
 
-use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 
 use axum::body::Body;
-use futures_util::StreamExt;
 use http::header::ALLOW;
 use http::{HeaderValue, Method, Request, Response, StatusCode};
-use tokio_util::sync::CancellationToken;
 
-use super::HttpService;
 use super::access::{self, Access};
-use crate::mcp::{METADATA_PATH, code, error_response, header, method};
-use crate::settings::Settings;
+use super::mount::Mount;
+use super::{HttpService, Mounts};
+use crate::Guard;
+use crate::mcp::{METADATA_PATH, code, error_response};
 
-/// Mounts each guarded upstream at `/mcp/NAME`, and a sole one also at `/mcp`.
-pub(crate) struct Gateway<S> {
+/// Leads `/mcp/NAME` to each guarded upstream, and `/mcp` to a sole one.
+pub(crate) struct Gateway {
     access: Access,
-    has_metadata: bool,
-    upstreams: BTreeMap<String, S>,
-    shutdown: CancellationToken,
+    guard: Guard,
+    mounts: Arc<Mounts>,
 }
 
-impl<S: HttpService> Gateway<S> {
-    pub(crate) fn new(settings: &Settings, shutdown: CancellationToken) -> Self {
-        let has_metadata = settings.enabled && settings.jwt.is_some();
-        Self { access: Access::new(&settings.serve), has_metadata, upstreams: BTreeMap::new(), shutdown }
-    }
-
-    pub(crate) fn mount(&mut self, name: &str, upstream: S) {
-        self.upstreams.insert(name.to_owned(), upstream);
+impl Gateway {
+    pub(crate) fn new(guard: &Guard, mounts: &Arc<Mounts>) -> Self {
+        Self { access: Access::new(&guard.config().settings().serve), guard: guard.clone(), mounts: Arc::clone(mounts) }
     }
 
     pub(crate) fn into_service(self) -> impl HttpService {
@@ -53,11 +45,7 @@ impl<S: HttpService> Gateway<S> {
         let mut response = match (request.method(), self.route(&request)) {
             (&Method::OPTIONS, _) => access::preflight(request.headers()),
             (_, None) => refusal(StatusCode::NOT_FOUND, "There is no MCP server here. Each is at /mcp/NAME."),
-            (&Method::POST | &Method::GET | &Method::DELETE, Some(upstream)) => {
-                let endless = is_endless(&request);
-                let response = upstream.respond(request).await;
-                if endless { self.until_shutdown(response) } else { response }
-            }
+            (&Method::POST | &Method::GET | &Method::DELETE, Some(mount)) => mount.respond(request).await,
             _ => method_not_allowed(),
         };
         if let Some(origin) = origin {
@@ -66,30 +54,22 @@ impl<S: HttpService> Gateway<S> {
         response
     }
 
-    fn route(&self, request: &Request<Body>) -> Option<&S> {
-        let path = request.uri().path().trim_end_matches('/');
+    fn route(&self, request: &Request<Body>) -> Option<Arc<Mount>> {
+        let (path, mounts) = (request.uri().path().trim_end_matches('/'), self.mounts.current());
         // The metadata is the same for every upstream, and any of their layers serves it.
-        if self.has_metadata && request.method() == Method::GET && path.starts_with(METADATA_PATH) {
-            return self.upstreams.values().next();
+        if request.method() == Method::GET && path.starts_with(METADATA_PATH) && self.has_metadata() {
+            return mounts.values().next().cloned();
         }
         match path.strip_prefix("/mcp")? {
-            "" => self.upstreams.values().next().filter(|_| self.upstreams.len() == 1),
-            rest => self.upstreams.get(rest.strip_prefix('/')?),
+            "" => mounts.values().next().filter(|_| mounts.len() == 1).cloned(),
+            rest => mounts.get(rest.strip_prefix('/')?).cloned(),
         }
     }
 
-    /// Shutdown waits for calls to finish, but these streams never would.
-    fn until_shutdown(&self, response: Response<Body>) -> Response<Body> {
-        if !crate::mcp::reply::is_event_stream(response.headers()) {
-            return response;
-        }
-        response
-            .map(|body| Body::from_stream(body.into_data_stream().take_until(self.shutdown.clone().cancelled_owned())))
+    fn has_metadata(&self) -> bool {
+        let config = self.guard.config();
+        config.settings().enabled && config.settings().jwt.is_some()
     }
-}
-
-fn is_endless(request: &Request<Body>) -> bool {
-    request.method() == Method::GET || request.headers().get(header::METHOD).is_some_and(|name| name == method::LISTEN)
 }
 
 fn method_not_allowed() -> Response<Body> {

@@ -6,9 +6,12 @@
 mod access;
 mod children;
 mod gateway;
+mod hangups;
 mod lines;
 mod listener;
 mod mirror;
+mod mount;
+mod mounts;
 mod platform;
 mod remote;
 pub(crate) mod stdio;
@@ -21,7 +24,9 @@ use http::{Request, Response};
 use tower::{Service, ServiceExt};
 
 pub(crate) use gateway::Gateway;
+pub(crate) use hangups::Hangups;
 pub(crate) use listener::Listener;
+pub(crate) use mounts::{Mounts, Served};
 pub(crate) use platform::{others_can_open, runnable, shutdown_on_signal};
 pub(crate) use upstream::Upstream;
 

@@ -25,6 +25,7 @@ mod policy_changes;
 mod providers;
 #[cfg(all(feature = "cli", unix))]
 mod proxy;
+mod reloading;
 #[cfg(all(feature = "cli", target_os = "linux"))]
 mod replicas;
 mod replies;

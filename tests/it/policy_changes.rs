@@ -159,33 +159,6 @@ async fn a_saved_file_is_taken_up_and_clients_are_told() {
     assert_eq!(stream.event().await, None);
 }
 
-#[tokio::test]
-async fn a_broken_or_half_saved_file_leaves_the_old_policy() {
-    let config = "[agents.a]\ntoken = 'token-of-a'\nallow = ['*']\n# Never.\ndeny = ['drop']\n";
-    let rig = Rig::new(config).await;
-    let cuts = (0..config.len() - 1).map(|cut| config[..cut].to_owned());
-    for text in
-        cuts.chain([format!("enabled = false\n{config}"), config.replace("deny", "dney"), "server = 'x'".into()])
-    {
-        rig.save(&text);
-        assert!(rig.guard.reload().await.is_err(), "{text}");
-        assert_eq!(rig.agent("a").call("drop", json!({})).await.code(), "denied");
-    }
-    assert_eq!(rig.server.runs(), 0);
-    assert_eq!(rig.guard.events(None, 1).await.unwrap()[0].kind, "reload_refused");
-}
-
-#[tokio::test]
-async fn deleting_the_last_section_is_no_half_save() {
-    let rig = Rig::new(POLICY).await;
-    rig.save(&POLICY[..POLICY.rfind("[[rules]]").unwrap()]);
-    rig.guard.reload().await.unwrap();
-    assert_eq!(
-        (rig.agent("a").call("read", json!({ "path": "/project/a" })).await.code(), rig.server.runs()),
-        ("rule", 0)
-    );
-}
-
 #[tokio::test(flavor = "multi_thread")]
 async fn reloading_under_load_drops_no_call() {
     let rig = Rig::new(POLICY).await;

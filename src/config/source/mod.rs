@@ -1,5 +1,6 @@
 //! Config text, read into [`Settings`]: parse, fill in variables, check the shape, anchor the paths.
 
+mod changes;
 pub(crate) mod env_file;
 mod paths;
 mod report;
@@ -12,11 +13,12 @@ mod variables;
 use std::io;
 use std::path::{Path, PathBuf};
 
+pub(crate) use self::changes::{Change, ChangeKind};
 use self::report::Shown;
 pub(crate) use self::variables::Needs;
 use super::error::ConfigError;
 use crate::settings::Settings;
-use crate::settings::problem::Problems;
+use crate::settings::problem::{KeyPath, Problems};
 use crate::text::{self, inert};
 
 /// Looks up an environment variable.
@@ -66,6 +68,10 @@ impl Source {
 
     pub(crate) fn settings(&self, needs: Needs, env: Env<'_>) -> Result<Settings, ConfigError> {
         let mut tree = tree::parse(&self.text, self.format).map_err(|error| report::syntax(self, &error))?;
+        if let Some(path) = self.path().filter(|_| tree.is_empty()) {
+            let advice = "as a failed save leaves it; a config with no settings sets `version` to 1";
+            return Err(ConfigError(inert(&format!("{} is empty, {advice}", path.display())).into_owned()));
+        }
         let folder = self.path().and_then(Path::parent);
         let saved = env_file::read(&tree, folder, env)
             .map_err(|problem| report::problems(self, Problems(vec![problem]), Shown::Blamed))?;
@@ -78,6 +84,14 @@ impl Source {
         })?;
         complete(&mut settings, folder, env)?;
         Ok(settings)
+    }
+
+    /// How this differs from an `earlier` text. Both have been read without a mistake.
+    pub(crate) fn changes_since(&self, earlier: &Self) -> Vec<Change> {
+        match [earlier, self].map(|source| tree::parse(&source.text, source.format)) {
+            [Ok(old), Ok(new)] => changes::between(&old, &new, &self.text),
+            _ => vec![Change { at: KeyPath::default(), kind: ChangeKind::Removed, item: None }],
+        }
     }
 
     /// Shows each problem at its line, as a compiler does.

@@ -59,6 +59,10 @@ pub(super) fn parse(text: &str, format: Format) -> Result<Node, SyntaxError> {
 }
 
 impl Node {
+    pub(super) fn is_empty(&self) -> bool {
+        matches!(&self.value, Value::Nothing) || matches!(&self.value, Value::Table(entries) if entries.is_empty())
+    }
+
     /// The value at `path` or, if that was not written, the nearest one above it; and its key's place.
     pub(super) fn nearest(&self, path: &KeyPath) -> (Option<&Span>, &Self) {
         let mut found = (None, self);

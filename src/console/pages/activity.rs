@@ -20,6 +20,7 @@ use crate::guard::operator::views::{Overview, Period, Range, Search, Timeline};
 struct OverviewPage<'a> {
     frame: &'a Frame,
     view: &'a Overview,
+    drifting_guards: usize,
     outcomes: Chart<'a>,
     latency: Chart<'a>,
 }
@@ -27,7 +28,8 @@ struct OverviewPage<'a> {
 pub(super) async fn overview(frame: Frame, within: Query<Within>) -> Answer {
     let view = &frame.guard.overview(within.range).await?;
     let (outcomes, latency) = (Chart::outcomes(&view.bars), Chart::latency(&view.bars));
-    frame.show(OverviewPage { frame: &frame, view, outcomes, latency })
+    let drifting_guards = frame.guard.policy_drift().await?.len();
+    frame.show(OverviewPage { frame: &frame, view, drifting_guards, outcomes, latency })
 }
 
 #[derive(Template)]

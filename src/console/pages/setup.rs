@@ -8,6 +8,7 @@ use super::{Frame, render};
 use crate::console::api::{By, Sent, TokenWanted, WhatIf};
 use crate::console::gate::Answer;
 use crate::console::{Shared, show};
+use crate::guard::drift::Drift;
 use crate::guard::operator::views::AgentView;
 use crate::identity::{IssuedToken, Token};
 use crate::policy::Decision;
@@ -45,6 +46,7 @@ pub(super) async fn create_token(State(console): Shared, by: By, Sent(wanted): S
 struct PolicyPage<'a> {
     frame: &'a Frame,
     policy: Value,
+    drifts: Vec<Drift>,
     agents: Vec<String>,
     tools: Vec<String>,
 }
@@ -52,7 +54,8 @@ struct PolicyPage<'a> {
 pub(super) async fn policy(frame: Frame) -> Answer {
     let agents = frame.guard.config().settings().agents.keys().cloned().collect();
     let tools = frame.guard.tools().await?.iter().map(|tool| format!("{}:{}", tool.server, tool.tool)).collect();
-    frame.show(PolicyPage { frame: &frame, policy: frame.guard.loaded_policy(), agents, tools })
+    let drifts = frame.guard.policy_drift().await?;
+    frame.show(PolicyPage { frame: &frame, policy: frame.guard.loaded_policy(), drifts, agents, tools })
 }
 
 impl PolicyPage<'_> {

@@ -6,6 +6,8 @@ mod approvals;
 mod audit;
 mod check;
 mod contexts;
+#[cfg(feature = "console")]
+mod drift;
 mod replay;
 mod suggest;
 mod tokens;

@@ -67,3 +67,16 @@ async fn an_open_page_is_sent_again_only_after_a_change_in_any_process() {
     rig.another().await.agent("reader").call("read", json!({ "from": "elsewhere" })).await;
     assert!(get(&open_page, "/calls").await.text.contains("elsewhere"));
 }
+
+#[tokio::test]
+async fn a_policy_that_is_not_the_files_needs_attention() {
+    let Scene { rig, ana, .. } = Scene::new().await;
+    let cut = &CONFIG[..CONFIG.find("approval").unwrap()];
+    for (text, said) in [(cut, "approval is removed"), ("dney = 1", "is invalid")] {
+        rig.write_in_place(text).await;
+        assert!(get(&ana, "/overview").await.text.contains("1 guard</b> whose policy"));
+        assert!(get(&ana, "/policy").await.text.contains(said));
+    }
+    rig.write_in_place(CONFIG).await;
+    assert!(!get(&ana, "/overview").await.text.contains("whose policy"));
+}

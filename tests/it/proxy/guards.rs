@@ -54,6 +54,12 @@ impl Home {
         Self(Arc::new(folder))
     }
 
+    /// Edits the config where it is, as most editors do.
+    pub(super) fn edit(&self, change: impl FnOnce(&str) -> String) {
+        let file = self.0.path().join("mcp-guard.toml");
+        std::fs::write(&file, change(&std::fs::read_to_string(&file).unwrap())).unwrap();
+    }
+
     pub(super) async fn run(&self, args: &[&str]) -> Output {
         soon(self.command(args).stdin(Stdio::null()).output()).await.unwrap()
     }
@@ -116,7 +122,11 @@ impl Serve {
     }
 
     pub(super) fn ask_to_stop(&self) {
-        let kill = format!("kill {}", self.process.id().unwrap());
+        self.signal("TERM");
+    }
+
+    pub(super) fn signal(&self, name: &str) {
+        let kill = format!("kill -{name} {}", self.process.id().unwrap());
         assert!(std::process::Command::new("sh").args(["-c", &kill]).status().unwrap().success());
     }
 

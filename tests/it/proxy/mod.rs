@@ -5,6 +5,7 @@ mod children;
 mod guards;
 mod http;
 mod listeners;
+mod reloading;
 mod servers;
 mod sign_in;
 mod stdio;

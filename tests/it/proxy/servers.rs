@@ -159,6 +159,11 @@ impl Peer {
         self.send(super::echo(&call));
     }
 
+    /// Skips what it hears next. False once all its processes have gone.
+    pub(super) async fn is_there(&mut self) -> bool {
+        soon(self.heard.recv()).await.is_some()
+    }
+
     /// Waits until all its processes have gone, and checks that it heard nothing more.
     pub(super) async fn gone(&mut self) {
         assert_eq!(soon(self.heard.recv()).await, None);

@@ -35,6 +35,7 @@ impl Rig {
 
     pub async fn with(config: &str, host: impl FnOnce(GuardBuilder) -> GuardBuilder) -> Self {
         let (folder, clock) = (Arc::new(TempDir::new().unwrap()), Clock(Arc::new(Mutex::new(SystemTime::now()))));
+        let config = if config.trim().is_empty() { "version = 1\n" } else { config };
         std::fs::write(folder.path().join("mcp-guard.toml"), config).unwrap();
         Self::open(folder, clock, Mock::default(), host).await
     }
