@@ -211,7 +211,7 @@ fn a_token_is_printed_alone_and_only_once() {
 
 #[test]
 fn migrate_goes_up_and_down_and_drops_no_record_unasked() {
-    let project = Project::with_config("");
+    let project = Project::with_config("version = 1");
     assert_eq!(project.json("migrate status")[0]["applied"], false);
     assert_eq!(project.json("migrate")[0]["applied"], true);
     project.ok("token create --operator ana");
@@ -228,7 +228,7 @@ fn doctor_finds_what_is_wrong_and_changes_nothing() {
     project.run("doctor").exits(1).says("shadow mode").says("not a program on PATH").says("NO_SUCH_VARIABLE");
     assert_eq!(std::fs::read_dir(project.path("")).unwrap().count(), 1);
 
-    project.write("mcp-guard.toml", "");
+    project.write("mcp-guard.toml", "version = 1");
     project.ok("pending");
     project.run("doctor").exits(0).says("SQLite 3.").says("fits the database");
     std::fs::remove_file(project.path("mcp-guard.key")).unwrap();
