@@ -165,10 +165,11 @@ impl Guard {
     }
 
     fn replace_config(&self, old: &Config, new: &Config) {
+        // What a server has listed says nothing of another one under its name. Under this lock,
+        // nobody can pair the new config with the old server.
+        let mut servers = self.0.servers.lock();
         self.0.config.store(new.clone().into());
-        // What a server has listed says nothing of another one under its name.
-        let (old, new) = (&old.settings().upstreams, &new.settings().upstreams);
-        self.0.servers.lock().retain(|name, _| old.get(name) == new.get(name));
+        servers.retain(|name, _| old.settings().upstreams.get(name) == new.settings().upstreams.get(name));
         self.store().revisions.access_changed.send_replace(());
     }
 
