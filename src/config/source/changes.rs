@@ -76,7 +76,11 @@ impl Comparison<'_> {
         let (mut unpaired, mut order) = (Vec::from_iter(new.iter().enumerate()), Vec::new());
         for item in old {
             let is_pair = |now: &Node| if id(item).is_some() { id(item) == id(now) } else { is_same(item, now) };
-            match unpaired.iter().position(|(_, now)| is_pair(now)).map(|found| unpaired.remove(found)) {
+            // A table with no id, such as a test, is taken to have become the first one that is new.
+            let is_edit =
+                |now: &Node| is_nameless(item) && is_nameless(now) && !old.iter().any(|old| is_same(old, now));
+            let find = |fits: &dyn Fn(&Node) -> bool| unpaired.iter().position(|(_, now)| fits(now));
+            match find(&is_pair).or_else(|| find(&is_edit)).map(|found| unpaired.remove(found)) {
                 Some((position, now)) => {
                     order.push(position);
                     self.values(&place(item), item, now);
@@ -157,6 +161,10 @@ fn id(node: &Node) -> Option<&str> {
     plain(get(entries, "id")?)
 }
 
+fn is_nameless(node: &Node) -> bool {
+    matches!(node.value, Value::Table(_)) && id(node).is_none()
+}
+
 fn plain(node: &Node) -> Option<&str> {
     match &node.value {
         Value::Text(text) | Value::Plain(_, text) => Some(text),
@@ -201,6 +209,7 @@ mod tests {
             (Format::Toml, "a = 'xy'", "a = 'x'\nb = true"),
             (Format::Toml, "a = ['x', 'y']", "a = ['z', 'x']"),
             (Format::Toml, "[[a]]\nid = 'x'\nb = 1\n", "[[a]]\nid = 'y'\n[[a]]\nid = 'x'\nb = 2\n"),
+            (Format::Toml, "[[a]]\nb = 1\n[[a]]\nb = 2\n", "[[a]]\nb = 3\n[[a]]\nb = 2\n"),
             (Format::Yaml, "a:\n- x\nb: 'yz'\n", "a:\n- z\nb: 'y'"),
         ] {
             assert_eq!(losses(format, old, new), [""; 0], "{new}");
