@@ -27,8 +27,11 @@ pub(super) struct Command {}
 
 impl Command {
     pub(super) async fn run(self, options: &Options) -> Outcome {
-        let config = Config::load_for(&options.config, Needs::STORE)
-            .inspect_err(|_| output::note("A guard that is running keeps its last valid policy, not this file's."))?;
+        let config = Config::load_for(&options.config, Needs::STORE).inspect_err(|_| {
+            if options.config.exists() {
+                output::note("A guard that is running keeps its last valid policy, not this file's.");
+            }
+        })?;
         let (settings, mut findings) = (config.settings(), Findings::default());
         let whole = Config::load_for(&options.config, Needs::ALL);
         findings.add_result(

@@ -85,7 +85,7 @@ mod tests {
     use super::*;
 
     /// `config.toml` is a plain file, and `linked.toml` leads through `data` to `v1/linked.toml`.
-    fn arrival(watched: &str, save: fn(&dyn Fn(&str) -> PathBuf) -> io::Result<()>) -> Arrival {
+    fn arrival(watched: &str, save: impl FnOnce(&dyn Fn(&str) -> PathBuf) -> io::Result<()>) -> Arrival {
         let folder = tempfile::tempdir().unwrap();
         let at = |name: &str| folder.path().join(name);
         ["v1", "v2"].into_iter().try_for_each(|name| create_dir(at(name))).unwrap();
