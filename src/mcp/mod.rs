@@ -1,7 +1,5 @@
 //! MCP on the wire. Nothing here knows about policy.
 
-// Until the guard lists through it, only the command does.
-#[cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 pub(crate) mod client;
 pub(crate) mod header;
 pub(crate) mod json;

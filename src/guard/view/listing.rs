@@ -77,7 +77,7 @@ async fn known(tool: &str, exchange: &Exchange) -> Result<Option<Definition>, Bo
 /// Outside a session, a server at a URL sees only the guard's own credentials.
 fn common_view(exchange: &Exchange) -> Option<&View> {
     let upstream = exchange.config.settings().upstreams.get(&exchange.server.name)?;
-    let is_anonymous = upstream.url.is_some() && exchange.session.is_none();
+    let is_anonymous = upstream.url.is_some() && upstream.forward_headers.is_empty() && exchange.session.is_none();
     is_anonymous.then_some(&exchange.server.views.common)
 }
 
