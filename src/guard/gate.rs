@@ -17,7 +17,7 @@ use super::request::Unguarded;
 use crate::audit::{Outcome, Status};
 use crate::mcp::client::{Client, Dispensable, Failure, ToolPages, Transport};
 use crate::mcp::request::{Era, Message};
-use crate::mcp::{code, error_response};
+use crate::mcp::{NotSent, code, error_response};
 use crate::policy::Code;
 use crate::settings::Limits;
 
@@ -54,8 +54,12 @@ impl<'a> Gate<'a> {
             }
             is_ready = poll_fn(|cx| self.0.poll_ready(cx)) => {
                 if is_ready {
-                    let response = self.0.call(cleared.start(claim)).instrument(exchange.span.clone()).await;
-                    return Ok(response.unwrap_or_else(failure));
+                    let (request, spent) = cleared.start(claim);
+                    let response = self.0.call(request).instrument(exchange.span.clone()).await.unwrap_or_else(failure);
+                    if response.extensions().get::<NotSent>().is_some() {
+                        spent.give_back();
+                    }
+                    return Ok(response);
                 }
                 let text = "The server has failed, so the request was not run.";
                 (Status::Errored, Refusal::new(Code::Unavailable, text).because(Cause::Server(None)))

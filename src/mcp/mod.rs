@@ -12,6 +12,20 @@ pub(crate) mod sse;
 pub(crate) use names::{code, meta, method, version};
 pub(crate) use response::{error_message, error_response, json_response, tool_error_message};
 
+/// A response extension with which a transport says that the server never got the request.
+/// The call then spends no quota and no approval.
+#[derive(Clone, Copy)]
+#[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the proxy has transports"))]
+pub(crate) struct NotSent;
+
+#[cfg(feature = "cli")]
+impl NotSent {
+    pub(crate) fn mark<B>(mut response: http::Response<B>) -> http::Response<B> {
+        response.extensions_mut().insert(Self);
+        response
+    }
+}
+
 /// Starts the ids of the requests that the guard makes among a client's own.
 pub(crate) const OWN_ID: &str = "mcp-guard-";
 

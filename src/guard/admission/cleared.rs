@@ -6,6 +6,7 @@ use http::request::Parts;
 
 use super::call::Routine;
 use super::recorded::Recorded;
+use super::reserved::Spent;
 use crate::audit::{Outcome, RecordId};
 use crate::guard::claim::Claim;
 
@@ -34,12 +35,12 @@ impl Cleared {
     }
 
     /// From here on the call counts as having run.
-    pub(in crate::guard) fn start(mut self, claim: &Claim) -> Request<Body> {
-        let body = match self.content {
-            Content::Routine(routine) => routine.into_body(),
+    pub(in crate::guard) fn start(mut self, claim: &Claim) -> (Request<Body>, Spent) {
+        let (body, spent) = match self.content {
+            Content::Routine(routine) => (routine.into_body(), Spent::default()),
             Content::Call(recorded) => recorded.start(claim, &mut self.head.headers),
         };
-        Request::from_parts(self.head, body.into())
+        (Request::from_parts(self.head, body.into()), spent)
     }
 
     /// Ends a call without running it, and gives its record.

@@ -6,7 +6,7 @@ use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
 
 use super::decided::Ruling;
 use super::record::{self, Fate};
-use super::reserved::{Reserved, Taken};
+use super::reserved::{Reserved, Spent, Taken};
 use crate::audit::{Outcome, RecordId, Status};
 use crate::guard::claim::Claim;
 use crate::guard::refusal::Refusal;
@@ -54,12 +54,12 @@ impl Reserved<'_> {
 }
 
 impl Recorded {
-    /// Keeps what was reserved, and gives the body to send with these headers.
-    pub(super) fn start(mut self, claim: &Claim, headers: &mut HeaderMap) -> Bytes {
-        if let Some((running, taken)) = self.unstarted.take() {
-            taken.keep();
+    /// Gives the body to send with these headers.
+    pub(super) fn start(mut self, claim: &Claim, headers: &mut HeaderMap) -> (Bytes, Spent) {
+        let spent = self.unstarted.take().map(|(running, taken)| {
             let _ = claim.call.running.set(running);
-        }
+            taken.spend()
+        });
         if let Some(Masked { mask, values }) = &self.masked {
             for (_, value) in headers.iter_mut().filter(|(name, _)| name.as_str().starts_with(header::PARAM_PREFIX)) {
                 if header::decode(value).is_none_or(|mirrored| values.iter().any(|masked| *masked == mirrored)) {
@@ -69,7 +69,7 @@ impl Recorded {
             headers.remove(TRANSFER_ENCODING);
             headers.insert(CONTENT_LENGTH, self.body.len().into());
         }
-        std::mem::take(&mut self.body)
+        (std::mem::take(&mut self.body), spent.unwrap_or_default())
     }
 
     /// Ends the call without running it, and gives its record.

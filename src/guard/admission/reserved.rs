@@ -20,6 +20,10 @@ pub(super) struct Reserved<'a> {
 
 pub(super) struct Taken([Option<Reservation>; 3]);
 
+/// What a call had taken when it was sent. Dropping this keeps it, since the call may have run.
+#[derive(Default)]
+pub(in crate::guard) struct Spent([Option<Reservation>; 3]);
+
 impl<'a> Decided<'a> {
     /// `waited_on` is the ticket whose answer the call has waited for.
     pub(super) async fn reserve(mut self, waited_on: Option<&str>) -> Result<Reserved<'a>, Box<Refusal>> {
@@ -73,8 +77,20 @@ impl<'a> Reserved<'a> {
 }
 
 impl Taken {
-    pub(super) fn keep(self) {
-        self.0.into_iter().flatten().for_each(Reservation::keep);
+    pub(super) fn spend(self) -> Spent {
+        Spent(self.0)
+    }
+}
+
+impl Spent {
+    pub(in crate::guard) fn give_back(mut self) {
+        self.0 = Default::default();
+    }
+}
+
+impl Drop for Spent {
+    fn drop(&mut self) {
+        std::mem::take(&mut self.0).into_iter().flatten().for_each(Reservation::keep);
     }
 }
 

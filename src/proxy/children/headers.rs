@@ -10,7 +10,7 @@ use super::launcher::Launcher;
 use crate::mcp::json::Json;
 use crate::mcp::reply::Reply;
 use crate::mcp::request::Message;
-use crate::mcp::{code, error_message, header, json_response, meta, method, version};
+use crate::mcp::{NotSent, code, error_message, header, json_response, meta, method, version};
 use crate::proxy::mirror::Mirrors;
 
 const SESSION_VERSIONS: [&str; 4] = [version::SESSION, "2025-06-18", "2025-03-26", "2024-11-05"];
@@ -110,6 +110,6 @@ impl BadHeader {
                 (code::UNSUPPORTED_VERSION, Some(json!({ "requested": requested, "supported": supported })))
             }
         };
-        json_response(StatusCode::BAD_REQUEST, error_message(id, code, &self.to_string(), data))
+        NotSent::mark(json_response(StatusCode::BAD_REQUEST, error_message(id, code, &self.to_string(), data)))
     }
 }

@@ -31,7 +31,7 @@ use crate::identity::Caller;
 use crate::mcp::client::{Client, Dispensable, Transport};
 use crate::mcp::json::{Document, Edits, Strictness};
 use crate::mcp::request::{Ask, Era, Message, Unreadable};
-use crate::mcp::{code, error_response, header, method, reply};
+use crate::mcp::{NotSent, code, error_response, header, method, reply};
 
 /// How long a call waits to learn which of its arguments are mirrored. A child that lists nothing has declared none.
 const PATIENCE_FOR_LIST: Duration = Duration::from_secs(30);
@@ -220,6 +220,6 @@ impl Rejection {
             Self::NothingToResume => (StatusCode::BAD_REQUEST, code::INVALID_REQUEST),
             Self::Full | Self::Overloaded => (StatusCode::SERVICE_UNAVAILABLE, code::INTERNAL_ERROR),
         };
-        error_response(status, id, code, &self.to_string())
+        NotSent::mark(error_response(status, id, code, &self.to_string()))
     }
 }

@@ -16,7 +16,7 @@ use url::{Position, Url};
 use self::pool::Pool;
 use super::SetupError;
 use crate::mcp::json::{Document, Json, Strictness};
-use crate::mcp::{code, error_response};
+use crate::mcp::{NotSent, code, error_response};
 use crate::settings::{Secret, UpstreamSettings};
 
 /// Some firewalls refuse a request that has no `User-Agent`.
@@ -71,7 +71,9 @@ impl Remote {
                 Some(fault) => fault,
                 None => return relayed(response),
             },
-            Err(pool::Error::Unreachable(error)) => format!("cannot be reached: {}", root_cause(&*error)),
+            Err(pool::Error::Unreachable(error)) => {
+                return NotSent::mark(self.failure(&body, &format!("cannot be reached: {}", root_cause(&*error))));
+            }
             Err(pool::Error::Unanswered(error)) => {
                 format!("did not answer, and may or may not have acted on the request: {}", root_cause(&error))
             }
