@@ -79,7 +79,9 @@ impl Contender {
                 }
                 if let Kind::ServeOnPostgres(url) = &kind {
                     let database = sea_orm::Database::connect(url).await?;
-                    Migrator::roll_back(&database).await?;
+                    for _ in Migrator::list() {
+                        Migrator::roll_back(&database).await?;
+                    }
                     Migrator::migrate(&database).await?;
                     config += &format!("database_url = '{url}'\n");
                 }

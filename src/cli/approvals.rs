@@ -140,9 +140,12 @@ fn describe(ticket: &Ticket) -> String {
     let rest = [
         ("tool", format!("{}:{}", ticket.server, ticket.tool)),
         ("agent", caller(&ticket.agent, &ticket.subject)),
+        ("token", ticket.token_name.clone().unwrap_or_default()),
         ("why", ticket.reason.clone()),
+        ("held by", ticket.held_by.join(", ")),
         ("expires", time(ticket.expires_at)),
     ];
+    let rest = rest.into_iter().filter(|(_, value)| !value.is_empty());
     fields([("ticket", ticket.ticket.clone())].into_iter().chain(output::under("arguments", arguments)).chain(rest))
 }
 

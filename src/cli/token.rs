@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::arguments::{Operator, duration};
-use super::output::{self, or_dash, time};
+use super::output::{self, caller, or_dash, time};
 use super::{Options, Outcome};
 use crate::config::Needs;
 use crate::{Guard, NewToken, Token};
@@ -38,11 +38,14 @@ pub(super) struct Create {
     #[arg(long, required_unless_present = "operator")]
     agent: Option<String>,
     /// Make a token for this person to sign in to the console with
-    #[arg(long, value_name = "NAME", conflicts_with_all = ["agent", "name", "ability"])]
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["agent", "name", "subject", "ability"])]
     operator: Option<String>,
     /// A name to tell it from the agent's other tokens
     #[arg(long)]
     name: Option<String>,
+    /// Make it a caller of its own, with its own limits, labels and sessions
+    #[arg(long, value_name = "NAME")]
+    subject: Option<String>,
     /// Narrow the agent's scope to this pattern; may be repeated
     #[arg(long, value_name = "PATTERN")]
     ability: Vec<String>,
@@ -79,6 +82,7 @@ impl Create {
         let token =
             self.operator.map_or_else(|| NewToken::for_agent(self.agent.unwrap_or_default()), NewToken::for_operator);
         let token = self.name.into_iter().fold(token, NewToken::name);
+        let token = self.subject.into_iter().fold(token, NewToken::subject);
         let token = self.ability.into_iter().fold(token, NewToken::ability);
         let token = self.expires.into_iter().fold(token, NewToken::expires_in);
         let issued = guard.create_token(token, &self.creator.name()).await?;
@@ -96,7 +100,7 @@ fn row(token: &Token) -> [String; 7] {
     };
     [
         token.id.clone(),
-        token.agent.clone().unwrap_or("(operator)".into()),
+        if token.agent.is_some() { caller(&token.agent, &token.subject) } else { "(operator)".into() },
         token.name.clone(),
         state.into(),
         if token.abilities.is_empty() { "*".into() } else { token.abilities.join(", ") },
