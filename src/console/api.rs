@@ -19,7 +19,7 @@ use url::form_urlencoded;
 use super::gate::{Answer, Operator, Problem};
 use super::{Console, Shared};
 use crate::audit::RecordId;
-use crate::guard::operator::views::{Range, Search};
+use crate::console::views::{Range, Search};
 use crate::guard::{Call, Guard};
 use crate::identity::{IssuedToken, NewToken};
 use crate::policy::Decision;

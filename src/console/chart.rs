@@ -2,7 +2,7 @@
 
 use super::show;
 use crate::audit::Status;
-use crate::guard::operator::views::Bar;
+use crate::console::views::Bar;
 
 /// From the bottom up.
 const STACK: [Status; 7] = [

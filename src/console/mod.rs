@@ -8,6 +8,7 @@ mod gate;
 mod pages;
 mod session;
 mod show;
+mod views;
 
 use std::fmt;
 use std::sync::{Arc, Weak};

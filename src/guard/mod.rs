@@ -2,6 +2,7 @@
 
 mod admission;
 mod claim;
+mod displacement;
 pub(crate) mod drift;
 mod exchange;
 mod gate;
@@ -26,6 +27,7 @@ use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 
 use self::claim::OpenCalls;
+use self::displacement::Displacement;
 pub(crate) use self::gate::{Inner, failure as inner_failure};
 use self::hooks::BeforeHook;
 pub use self::hooks::{Call, Hook};
@@ -87,6 +89,7 @@ struct Core {
     owners: Arc<Owners>,
     servers: Mutex<HashMap<String, Arc<Server>>>,
     upkeep: Upkeep,
+    displacement: Displacement,
     reloading: Reloading,
     notifier: Notifier,
     meters: Meters,
@@ -97,9 +100,9 @@ struct Core {
 
 /// A server behind the guard.
 pub(crate) struct Server {
-    name: String,
-    is_upstream: bool,
-    catalogue: Catalogue,
+    pub(crate) name: String,
+    pub(crate) is_upstream: bool,
+    pub(crate) catalogue: Catalogue,
     views: Views,
 }
 

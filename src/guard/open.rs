@@ -137,6 +137,7 @@ impl GuardBuilder {
             owners: Owners::new(store.clone()).into(),
             servers: Default::default(),
             upkeep: Default::default(),
+            displacement: Default::default(),
             notifier: Default::default(),
             meters: Meters::new(),
             owns_connections,

@@ -25,16 +25,10 @@ use crate::telemetry;
 /// The most callers whose floods of refusals are counted apart.
 const MOST_COUNTS: usize = 1000;
 
-/// For how many looks SQLite's path must hold still before the file there is opened. It may be being copied.
-const STEADY_LOOKS: u32 = 3;
-
 #[derive(Default)]
 pub(super) struct Upkeep {
     /// The earliest time at which the token of an open stream expires.
     next_expiry: AtomicI64,
-    /// The length of a file that has displaced the database, and for how many looks it has had that.
-    new_file: Mutex<(Option<u64>, u32)>,
-    moving: tokio::sync::Mutex<()>,
     failed_authentications: Mutex<BTreeMap<&'static str, u64>>,
     floods: Mutex<BTreeMap<AgentAndSubject, BTreeMap<Code, u64>>>,
     last_report: AtomicI64,
@@ -148,41 +142,6 @@ impl Guard {
                 }
             }
         });
-    }
-
-    async fn follow_database(&self) -> Result<()> {
-        let length = self.is_displaced().then(|| self.store().connections().file_length());
-        let steady_looks = {
-            let mut seen = self.0.upkeep.new_file.lock();
-            *seen = (length.flatten(), if length == Some(seen.0) { seen.1 + 1 } else { 0 });
-            seen.1
-        };
-        if length.is_some() && steady_looks < STEADY_LOOKS {
-            return self.store().leave_displaced_file().await;
-        }
-        self.refresh().await
-    }
-
-    fn is_displaced(&self) -> bool {
-        self.store().confirm(&self.store().connections()).and(self.store().check_available()).is_err()
-    }
-
-    async fn move_to_new_file(&self) -> Result<()> {
-        let (_alone, store) = (self.0.upkeep.moving.lock().await, self.store());
-        match store.confirm(&store.connections()) {
-            // Only the host can open its pool again.
-            Err(error) if !self.0.owns_connections || !self.is_open() => return Err(error),
-            Err(_) => {
-                store.reopen(self.config().settings()).await?;
-                tracing::warn!(
-                    "the database's file was deleted or replaced; the guard goes on with the one that is there now"
-                );
-            }
-            Ok(()) => {}
-        }
-        self.trail().prepare().await?;
-        store.resume();
-        Ok(())
     }
 
     async fn tidy(&self) -> Result<()> {

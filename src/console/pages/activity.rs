@@ -11,9 +11,9 @@ use crate::audit::{CallRecord, Event, RecordId, Status};
 use crate::console::api::{By, EVENTS, Filters, Id, Older, Within, filled_in};
 use crate::console::chart::Chart;
 use crate::console::gate::Answer;
+use crate::console::views::{Overview, Period, Range, Search, Timeline};
 use crate::console::{Shared, show};
 use crate::guard::operator::Replayed;
-use crate::guard::operator::views::{Overview, Period, Range, Search, Timeline};
 
 #[derive(Template)]
 #[template(path = "overview.html", config = "src/console/askama.toml")]

@@ -8,9 +8,9 @@ use crate::audit::{CallRecord, Event};
 use crate::console::api::{EVENTS, Id};
 use crate::console::gate::Answer;
 use crate::console::show;
+use crate::console::views::Review;
 use crate::context::Context;
 use crate::guard::Guard;
-use crate::guard::operator::views::Review;
 use crate::integrity::{PinnedTool, ToolDiff, ToolState};
 
 const MOST_TICKETS: usize = 20;

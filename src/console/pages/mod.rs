@@ -17,8 +17,8 @@ use http::request::Parts;
 
 use super::Console;
 use super::gate::{Answer, Operator, Place, Problem};
+use crate::console::views::Attention;
 use crate::guard::Guard;
-use crate::guard::operator::views::Attention;
 use crate::settings::Mode;
 
 pub(super) fn routes() -> Router<Arc<Console>> {

@@ -7,9 +7,9 @@ use serde_json::Value;
 use super::{Frame, render};
 use crate::console::api::{By, Sent, TokenWanted, WhatIf};
 use crate::console::gate::Answer;
+use crate::console::views::AgentView;
 use crate::console::{Shared, show};
 use crate::guard::drift::Drift;
-use crate::guard::operator::views::AgentView;
 use crate::identity::{IssuedToken, Token};
 use crate::policy::Decision;
 

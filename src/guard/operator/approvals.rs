@@ -10,6 +10,11 @@ impl Guard {
         self.approvals().pending().await
     }
 
+    #[cfg(feature = "console")]
+    pub(crate) async fn count_pending(&self) -> Result<u64> {
+        self.approvals().count_pending().await
+    }
+
     /// One ticket, in any state. Tickets are forgotten a few days after they lapse.
     pub async fn ticket(&self, ticket: &str) -> Result<Ticket> {
         self.approvals().get(ticket).await

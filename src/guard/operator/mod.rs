@@ -12,8 +12,6 @@ mod replay;
 mod suggest;
 mod tokens;
 mod tools;
-#[cfg(feature = "console")]
-pub(crate) mod views;
 
 pub use self::check::TestResult;
 pub use self::replay::{ReplayChange, ReplayReport, Replayed};
@@ -25,7 +23,7 @@ use crate::store::LONGEST_NAME;
 const LONGEST_NOTE: usize = 2000;
 
 impl Guard {
-    fn operator_name(&self, by: &str) -> Result<String> {
+    pub(crate) fn operator_name(&self, by: &str) -> Result<String> {
         self.operator_text(by, LONGEST_NAME).ok_or_else(|| Error::Invalid("an operator's name can't be empty".into()))
     }
 

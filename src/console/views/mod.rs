@@ -38,7 +38,7 @@ pub(crate) struct Review {
 impl Guard {
     pub(crate) async fn attention(&self) -> Result<Attention> {
         let tools = self.tools().await?.iter().filter(|tool| tool.awaits_review()).count() as u64;
-        Ok(Attention { approvals: self.approvals().count_pending().await?, tools })
+        Ok(Attention { approvals: self.count_pending().await?, tools })
     }
 
     pub(crate) async fn review(&self) -> Result<Review> {
