@@ -20,8 +20,8 @@ pub(super) struct Command {
     #[arg(long)]
     tool: String,
     /// The call's arguments
-    #[arg(long, value_name = "JSON", value_parser = json_object, default_value = "{}")]
-    args: Map<String, Value>,
+    #[arg(long, value_name = "JSON", default_value = "{}")]
+    args: String,
     /// The user behind the agent, whose context labels count
     #[arg(long)]
     subject: Option<String>,
@@ -38,12 +38,13 @@ impl Command {
             let caller = agent.map_or_else(|| config.credentials().stranger(), Caller::new);
             let caller = self.subject.into_iter().fold(caller, Caller::with_subject);
             let caller = self.claims.into_iter().fold(caller, Caller::with_claims);
-            let decision = guard.check(Call::by(caller, &self.tool).with_arguments(self.args.into())).await?;
+            let decision = guard.check_as_written(Call::by(caller, &self.tool), &self.args).await?;
 
             options.output.show(&decision, describe)?;
             if !config.settings().enabled || config.settings().mode == Mode::Shadow {
                 output::note("The guard is disabled or in shadow mode, so this decision is not enforced.");
             }
+            guard.policy_drift().await?.iter().for_each(output::note);
             Failure::unless(decision.is_allowed())
         };
         options.with_guard(Needs::POLICY, decide).await

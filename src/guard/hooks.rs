@@ -17,7 +17,7 @@ pub struct Call {
     caller: Caller,
     /// Empty until the guard has worked out which server is meant.
     pub(super) server: String,
-    tool: String,
+    pub(super) tool: String,
     arguments: Value,
 }
 

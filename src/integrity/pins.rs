@@ -124,8 +124,8 @@ impl Pins {
         self.by_name.get(tool)
     }
 
-    pub(crate) fn has_any_but(&self, name: &str) -> bool {
-        self.by_name.keys().any(|tool| tool != name)
+    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
+        self.by_name.keys().map(String::as_str)
     }
 
     /// Changes when `seed` does, or the set of tools whose trust `counts`.

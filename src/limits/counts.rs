@@ -70,6 +70,11 @@ impl Limiter {
         answered.await.map_err(|_| Error::Database("too many calls are waiting to be counted".into()))?
     }
 
+    /// How long until a call would fit, if it would not now. It counts nothing.
+    pub(crate) async fn wait_for(&self, charge: Charge) -> Result<Option<Micros>> {
+        Ok(shared::read(&self.store, charge.window).await?.take(charge.limit, self.store.clock.now()).err())
+    }
+
     /// Resolves once all that has been given back is written, the rest of each lease too.
     pub(crate) async fn flush(&self) {
         self.end_leases(|_| true).await;

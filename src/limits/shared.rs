@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use sea_orm::sea_query::OnConflict;
 use sea_orm::{ColumnTrait, DatabaseConnection, EntityTrait, QueryFilter, QueryOrder, QuerySelect};
 
-use super::Charge;
+use super::counts::{Charge, WindowId};
 use super::window::{Counted, Window};
 use crate::clock::Micros;
 use crate::error::Result;
@@ -46,6 +46,11 @@ pub(super) async fn apply(store: &Store, steps: &[(Charge, Step)]) -> Result<Vec
     store::upsert::<Entity>(&transaction, rows(&windows)?).await?;
     transaction.commit().await?;
     Ok(answers)
+}
+
+pub(super) async fn read(store: &Store, window: WindowId) -> Result<Window> {
+    let row = Entity::find_by_id(hex::encode(window)).one(&store.read()).await?;
+    Ok(row.map(|row| serde_json::from_str(&row.state)).transpose()?.unwrap_or_default())
 }
 
 fn rows(windows: &BTreeMap<String, Window>) -> Result<Vec<Model>> {

@@ -8,12 +8,13 @@ mod check;
 mod contexts;
 #[cfg(feature = "console")]
 mod drift;
+mod policy_tests;
 mod replay;
 mod suggest;
 mod tokens;
 mod tools;
 
-pub use self::check::TestResult;
+pub use self::policy_tests::TestResult;
 pub use self::replay::{ReplayChange, ReplayReport, Replayed};
 use super::Guard;
 use crate::error::{Error, Result};
