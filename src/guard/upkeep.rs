@@ -62,6 +62,12 @@ impl Guard {
         self.trail().sync().await
     }
 
+    /// Removes what has lapsed, and the records that are past retention. A guard does this by itself.
+    pub async fn tidy(&self) -> Result<()> {
+        self.forget_lapsed().await?;
+        self.apply_retention().await
+    }
+
     pub(super) fn start_upkeep(&self, housekeeping: bool) {
         let [quarter_second, half_second] = [250, 500].map(Duration::from_millis);
         let [soon, minute, hour] = [5, 60, 3600].map(Duration::from_secs);
@@ -72,7 +78,7 @@ impl Guard {
         self.start_reloading();
         self.every(half_second, half_second, |guard| Box::pin(guard.trail().sync()));
         self.every(soon, soon, |guard| Box::pin(guard.0.identities.tokens.save_uses()));
-        self.every(soon, minute, |guard| Box::pin(guard.tidy()));
+        self.every(soon, minute, |guard| Box::pin(guard.forget_lapsed()));
         self.every(soon, hour, |guard| Box::pin(guard.apply_retention()));
     }
 
@@ -144,7 +150,7 @@ impl Guard {
         });
     }
 
-    async fn tidy(&self) -> Result<()> {
+    async fn forget_lapsed(&self) -> Result<()> {
         let now = self.store().clock.now();
         self.0.refusals.forget_expired(now);
         self.0.servers.lock().values().for_each(|server| server.views.forget_idle(now));

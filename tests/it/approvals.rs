@@ -20,7 +20,7 @@ async fn approved(rig: &Rig, arguments: Value) -> String {
 }
 
 /// Starts a call that stays open, and gives its ticket once it has one.
-async fn waiting(rig: &Rig, client: &Client, call: &Value) -> (JoinHandle<Answer>, String) {
+pub(crate) async fn waiting(rig: &Rig, client: &Client, call: &Value) -> (JoinHandle<Answer>, String) {
     let (client, call, records) = (client.clone(), call.to_string(), rig.records().await.len());
     let answer = tokio::spawn(async move { client.post(call).await });
     while rig.records().await.len() == records {}

@@ -9,11 +9,15 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use http::StatusCode;
 use jiff::Timestamp;
+use sea_orm::ConnectionTrait;
+use sea_orm::sea_query::{DynIden, Expr, IntoIden, Query as Sql};
+use sea_orm_migration::{MigrationTrait, MigratorTrait};
 use serde_json::{Value, json};
+use tempfile::TempDir;
 use tower::Layer;
-use tower_mcp_guard::{Config, Guard, NewToken, Query};
+use tower_mcp_guard::{Config, Guard, Migrator, NewToken, Query};
 
-use crate::databases::{provided, run};
+use crate::databases::{Database, provided, run};
 use crate::rig::{Client, Mock, Rig, fake_key, text_result, tool};
 
 const CONFIG: &str = "\
@@ -60,16 +64,64 @@ fn assert_holds(found: &Value, expected: &Value) {
     }
 }
 
-#[tokio::test]
-async fn schema_1_opens_verifies_and_still_governs() {
-    let (source, folder) = (Path::new("tests/fixtures/schema-1"), tempfile::tempdir().unwrap());
+const SCHEMA_1: &str = "tests/fixtures/schema-1";
+
+/// A copy of the fixture's files, and what it is expected to hold.
+fn schema_1() -> (TempDir, Value) {
+    let (source, folder) = (Path::new(SCHEMA_1), tempfile::tempdir().unwrap());
     for file in ["mcp-guard.toml", "mcp-guard.db", "mcp-guard.key"] {
         std::fs::copy(source.join(file), folder.path().join(file)).unwrap();
     }
-    let kept: Value = serde_json::from_slice(&std::fs::read(source.join("expected.json")).unwrap()).unwrap();
-    let config = Config::load(folder.path().join("mcp-guard.toml")).unwrap();
-    let guard = Guard::builder(config).clock(|| time(600)).open().await.unwrap();
-    assert_holds(&contents(&guard).await, &kept["contents"]);
+    (folder, serde_json::from_slice(&std::fs::read(source.join("expected.json")).unwrap()).unwrap())
+}
+
+/// The same, with every row moved into the first schema of another database.
+pub(crate) async fn schema_1_in(database: &Database) -> (TempDir, Value) {
+    struct First;
+    impl MigratorTrait for First {
+        fn migrations() -> Vec<Box<dyn MigrationTrait>> {
+            Migrator::list().into_iter().take(1).collect()
+        }
+
+        fn migration_table_name() -> DynIden {
+            "mcp_guard_migrations".into_iden()
+        }
+    }
+    let ((folder, kept), target) = (schema_1(), database.connect().await);
+    let source =
+        sea_orm::Database::connect(format!("sqlite://{}/mcp-guard.db", folder.path().display())).await.unwrap();
+    First::up(&target, None).await.unwrap();
+    run(&target, "DELETE FROM mcp_guard_meta").await;
+    for table in ["meta", "trail", "heads", "tokens", "approvals", "pins", "contexts", "owners", "windows"] {
+        let table = format!("mcp_guard_{table}");
+        for row in source.query_all(Sql::select().expr(Expr::cust("*")).from(table.clone())).await.unwrap() {
+            let value = |name: &String| {
+                let text = || row.try_get::<Option<String>>("", name).ok().map(|text| text.map(Expr::value));
+                let number = || row.try_get::<i64>("", name).ok().map(|number| Some(Expr::value(number)));
+                text().or_else(number).unwrap_or_else(|| Some(Expr::value(row.try_get::<Vec<u8>>("", name).unwrap())))
+            };
+            let present = row.column_names().into_iter().filter_map(|name| value(&name).map(|value| (name, value)));
+            let (names, values): (Vec<_>, Vec<_>) = present.unzip();
+            target.execute(Sql::insert().into_table(table.clone()).columns(names).values_panic(values)).await.unwrap();
+        }
+    }
+    std::fs::write(folder.path().join("mcp-guard.toml"), format!("database_url = '{}'\n{CONFIG}", database.url))
+        .unwrap();
+    (folder, kept)
+}
+
+pub(crate) async fn open(folder: &Path) -> Guard {
+    Guard::builder(Config::load(folder.join("mcp-guard.toml")).unwrap()).clock(|| time(600)).open().await.unwrap()
+}
+
+#[tokio::test]
+async fn schema_1_opens_verifies_and_still_governs() {
+    let (folder, kept) = schema_1();
+    assert_whole(&open(folder.path()).await, &kept).await;
+}
+
+pub(crate) async fn assert_whole(guard: &Guard, kept: &Value) {
+    assert_holds(&contents(guard).await, &kept["contents"]);
     let statuses = kept["contents"]["calls"].as_array().unwrap().iter().map(|call| call["status"].as_str());
     assert_eq!(BTreeSet::from_iter(statuses).len(), 7);
     let replayed = guard.replay_all(&Query::new(), None, "eve", |_| {}).await.unwrap();

@@ -1,22 +1,28 @@
 //! The integration tests, as one binary with a module for each topic.
 
+mod admission;
 mod approvals;
 mod audit;
 #[cfg(feature = "cli")]
 mod cli;
+mod clock;
 #[cfg(feature = "console")]
 mod console;
 mod context;
 #[cfg(all(feature = "cli", target_os = "linux"))]
 mod crashes;
 mod databases;
+#[cfg(unix)]
+mod displaced;
 mod docs;
 mod fixture;
 mod identity;
 mod integrity;
+mod layering;
 mod limits;
 #[cfg(all(feature = "cli", target_os = "linux"))]
 mod memory;
+mod model;
 mod notifications;
 #[cfg(all(feature = "cli", target_os = "linux"))]
 mod outages;
@@ -32,6 +38,7 @@ mod replies;
 mod requests;
 mod rig;
 mod scopes;
+mod sealing;
 mod secrets;
 mod tampering;
 #[cfg(feature = "cli")]

@@ -169,3 +169,26 @@ async fn a_list_in_the_result_of_an_unknown_method_is_not_the_servers_tools() {
     assert_eq!(rig.client().request("vendor/info", json!({})).await.message["result"]["tools"], json!(["hammer"]));
     assert_eq!(rig.client().call("read", json!({})).await.code(), "ok");
 }
+
+#[tokio::test]
+async fn a_list_that_the_guard_cannot_read_and_a_client_might_is_withheld() {
+    let nested = format!(r#""tools":[{{"name":"drop","x":{}{}}}]"#, "[".repeat(120), "]".repeat(120));
+    for (status, key, members) in [
+        (500, "result", &*nested),
+        (400, "result", r#""tools":[{"name":"drop"}],"tools":[]"#),
+        (200, "result", r#""Tools":[{"name":"drop"}]"#),
+        (200, "result", r#""tools":[],"toolſ":[{"name":"drop"}]"#),
+        (200, "result", r#""tools":[{"name":"read","Name":"drop"}]"#),
+        (200, "Result", r#""tools":[{"name":"drop"}]"#),
+    ] {
+        let rig = Rig::new("agents.a = { token = 'token-of-a', allow = ['read'] }").await;
+        let body = format!(r#"{{"jsonrpc":"2.0","id":1,"{key}":{{{members}}}}}"#);
+        rig.server.on("tools/list", move |_| {
+            let mut response = response("application/json", body.clone());
+            *response.status_mut() = status.try_into().unwrap();
+            response
+        });
+        let answer = rig.agent("a").request("tools/list", json!({})).await;
+        assert!(!answer.text.contains("drop") && answer.message.is_object(), "{answer:?}");
+    }
+}

@@ -145,6 +145,8 @@ fn check_gives_the_decision_as_its_exit_status() {
     project.run("check --agent clerk --tool wipe").exits(1).says("out_of_scope");
     project.run("check --agent clrk --tool send").exits(2).says("did you mean `clerk`?");
     project.run("check --agent clerk --tool send --args [1]").exits(2).says("JSON object");
+    project.run(r#"check --agent clerk --tool send --args '{"n": 9, "n": 1}'"#).exits(2).says("repeats a key");
+    project.run("check --agent clerk --tool typo:send").exits(1).says("no server `typo`");
     assert_eq!(project.json("audit list"), json!([]));
 }
 

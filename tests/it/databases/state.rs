@@ -127,13 +127,8 @@ async fn what_has_lapsed_is_swept_away(database: Database) {
         rig.guard.checkpoint("eve", |_| {}).await.unwrap();
         rig.clock.advance(86_400);
     }
-    // A guard first tidies up five seconds after its start.
     let restarted = rig.another().await;
-    let swept = async {
-        while left().await > 0 || restarted.guard.count(&Query::new()).await.unwrap() > 0 {
-            tokio::time::sleep(std::time::Duration::from_millis(100)).await;
-        }
-    };
-    tokio::time::timeout(std::time::Duration::from_secs(60), swept).await.unwrap();
+    restarted.guard.tidy().await.unwrap();
+    assert_eq!((left().await, restarted.guard.count(&Query::new()).await.unwrap()), (0, 0));
     assert!(restarted.guard.verify().await.unwrap().is_intact());
 }

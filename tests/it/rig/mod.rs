@@ -2,6 +2,8 @@
 #![allow(dead_code, unreachable_pub, reason = "each test uses a part, and some tests depend on features")]
 
 mod client;
+mod faulty;
+mod leaving;
 mod mock;
 
 use std::path::PathBuf;
@@ -11,10 +13,12 @@ use std::time::{Duration, SystemTime};
 use parking_lot::Mutex;
 use proptest::test_runner::RngSeed;
 use tempfile::TempDir;
-use tower::Layer;
+use tower::{Layer, ServiceExt};
 use tower_mcp_guard::{CallRecord, Config, Guard, GuardBuilder, Query};
 
 pub use self::client::*;
+pub use self::faulty::*;
+pub use self::leaving::*;
 pub use self::mock::*;
 
 pub struct Rig {
@@ -42,12 +46,25 @@ impl Rig {
 
     /// A second guard on the same files, clock and server: another process, or this one restarted.
     pub async fn another(&self) -> Self {
-        Self::open(self.folder.clone(), self.clock.clone(), self.server.clone(), |guard| guard).await
+        self.another_with(|guard| guard).await
+    }
+
+    pub async fn another_with(&self, host: impl FnOnce(GuardBuilder) -> GuardBuilder) -> Self {
+        Self::open(self.folder.clone(), self.clock.clone(), self.server.clone(), host).await
     }
 
     /// A client with no token.
     pub fn client(&self) -> Client {
         Client::new(self.guard.layer().layer(self.server.clone()))
+    }
+
+    /// A client of a server that can fail, or not be ready. An error that gets past the guard is [`INNER_ERROR`].
+    pub fn faulty_client(&self, faults: &Faults) -> Client {
+        let service = self.guard.layer().layer(faults.around(self.server.clone()));
+        Client::new(tower::service_fn(move |request| {
+            let answer = service.clone().oneshot(request);
+            async { Ok(answer.await.unwrap_or_else(|Failed| status(INNER_ERROR))) }
+        }))
     }
 
     pub fn agent(&self, name: &str) -> Client {
@@ -115,6 +132,10 @@ impl Clock {
 
     pub fn advance(&self, seconds: u64) {
         *self.0.lock() += Duration::from_secs(seconds);
+    }
+
+    pub fn set_back(&self, seconds: u64) {
+        *self.0.lock() -= Duration::from_secs(seconds);
     }
 }
 

@@ -1,0 +1,184 @@
+//! What the guard should do, with no database, no tasks and nothing that can be interrupted.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+pub(super) const LIMIT: usize = 7;
+const TICKET_SECONDS: i64 = 3600;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Tool {
+    /// It adds a label.
+    Read,
+    /// The context rule holds it.
+    Send,
+    /// The rule is for it, and its definition changes.
+    Drop,
+}
+
+/// Tokens 0 and 1 are the first caller's, and token 2 is the second's.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Call {
+    pub(super) token: usize,
+    pub(super) tool: Tool,
+    pub(super) argument: u8,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Rule {
+    Allow,
+    Lenient,
+    Strict,
+    Deny,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Policy {
+    pub(super) rule: Rule,
+    pub(super) has_context_rule: bool,
+    pub(super) waits: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Hold {
+    Rule(Rule),
+    Context { revision: i64 },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
+#[strum(serialize_all = "snake_case")]
+pub(super) enum State {
+    Pending,
+    Approved,
+    Rejected,
+    Used,
+    Expired,
+}
+
+struct Ticket {
+    id: String,
+    call: Call,
+    hold: Hold,
+    state: State,
+    opened: i64,
+    since: i64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Expected {
+    /// With the ticket that it spends.
+    Runs(Option<String>),
+    /// With the ticket that it gets, unless that is a new one.
+    Held(Option<String>),
+    Refused(&'static str),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) struct Context {
+    pub(super) is_labelled: bool,
+    pub(super) revision: i64,
+}
+
+pub(super) struct Reference {
+    pub(super) policy: Policy,
+    pub(super) now: i64,
+    pub(super) contexts: [Context; 2],
+    /// The version of `drop` that the server shows each caller.
+    pub(super) shown: [u8; 2],
+    pub(super) trusted: BTreeSet<u8>,
+    tickets: Vec<Ticket>,
+    runs: BTreeMap<(usize, Tool), usize>,
+}
+
+impl Call {
+    pub(super) fn caller(self) -> usize {
+        self.token / 2
+    }
+}
+
+impl Reference {
+    pub(super) fn new(policy: Policy) -> Self {
+        let (now, contexts, shown, tickets, runs) = Default::default();
+        Self { policy, now, contexts, shown, trusted: [0].into(), tickets, runs }
+    }
+
+    /// `waited_on` is the ticket whose answer has woken the call.
+    pub(super) fn expect(&self, call: Call, waited_on: Option<&str>) -> Expected {
+        if call.tool == Tool::Drop && !self.trusted.contains(&self.shown[call.caller()]) {
+            return Expected::Refused("quarantined");
+        }
+        if call.tool == Tool::Drop && self.policy.rule == Rule::Deny {
+            return Expected::Refused("rule");
+        }
+        let is_rejected = |ticket: &Ticket| {
+            let is_same = Call { token: call.token, ..ticket.call } == call && ticket.call.caller() == call.caller();
+            is_same && ticket.state == State::Rejected && ticket.since + TICKET_SECONDS > self.now
+        };
+        if self.tickets.iter().any(is_rejected) {
+            return Expected::Refused("approval_rejected");
+        }
+        let ticket = match self.hold(call) {
+            None => waited_on.map(Into::into),
+            Some(hold) => {
+                let own = self.tickets.iter().filter(|ticket| (ticket.call, ticket.hold) == (call, hold));
+                let all = |state| own.clone().filter(move |ticket| self.state(&ticket.id) == state);
+                // After a step of the clock, several may be live at once.
+                let oldest = |state| all(state).min_by_key(|ticket| ticket.opened).map(|ticket| ticket.id.clone());
+                match oldest(State::Approved) {
+                    None => return Expected::Held(oldest(State::Pending)),
+                    approved => approved,
+                }
+            }
+        };
+        match self.runs.get(&(call.caller(), call.tool)) {
+            Some(&LIMIT) => Expected::Refused("rate_limited"),
+            _ => Expected::Runs(ticket),
+        }
+    }
+
+    pub(super) fn run(&mut self, call: Call, ticket: Option<&str>) {
+        *self.runs.entry((call.caller(), call.tool)).or_default() += 1;
+        self.tickets.iter_mut().filter(|used| Some(&*used.id) == ticket).for_each(|used| used.state = State::Used);
+        let context = &mut self.contexts[call.caller()];
+        if call.tool == Tool::Read && !context.is_labelled {
+            *context = Context { is_labelled: true, revision: context.revision + 1 };
+        }
+    }
+
+    pub(super) fn open(&mut self, id: String, call: Call) {
+        let hold = self.hold(call).expect("only a held call gets a ticket");
+        self.tickets.push(Ticket { id, call, hold, state: State::Pending, opened: self.now, since: self.now });
+    }
+
+    /// Says whether the answer is taken.
+    pub(super) fn answer(&mut self, id: &str, answer: State) -> bool {
+        let is_open = matches!((self.state(id), answer), (State::Pending, _) | (State::Approved, State::Rejected));
+        for ticket in self.tickets.iter_mut().filter(|ticket| is_open && ticket.id == id) {
+            (ticket.state, ticket.since) = (answer, self.now);
+        }
+        is_open
+    }
+
+    pub(super) fn state(&self, id: &str) -> State {
+        let ticket = self.tickets.iter().find(|ticket| ticket.id == id).unwrap();
+        let is_live = (0..TICKET_SECONDS).contains(&(self.now - ticket.since));
+        if is_live || matches!(ticket.state, State::Used | State::Rejected) { ticket.state } else { State::Expired }
+    }
+
+    /// In the order in which they were made.
+    pub(super) fn tickets(&self) -> Vec<String> {
+        self.tickets.iter().map(|ticket| ticket.id.clone()).collect()
+    }
+
+    pub(super) fn call_of(&self, id: &str) -> Call {
+        self.tickets.iter().find(|ticket| ticket.id == id).unwrap().call
+    }
+
+    fn hold(&self, call: Call) -> Option<Hold> {
+        let Context { is_labelled, revision } = self.contexts[call.caller()];
+        match (call.tool, self.policy.rule) {
+            (Tool::Drop, rule @ (Rule::Lenient | Rule::Strict)) => Some(Hold::Rule(rule)),
+            (Tool::Send, _) if is_labelled && self.policy.has_context_rule => Some(Hold::Context { revision }),
+            _ => None,
+        }
+    }
+}
