@@ -220,7 +220,7 @@ mod command {
         rig.write_in_place(WHOLE).await;
 
         rig.write_in_place(cut).await;
-        let replay = "INSERT INTO mcp_guard_meta SELECT replace(name, ':0000', ':confirmed'), number, \
+        let replay = "INSERT INTO mcp_guard_meta (name, number, text) SELECT replace(name, ':0000', ':confirmed'), number, \
                       (SELECT text FROM kept) FROM mcp_guard_meta WHERE name LIKE 'drift:%:0000'";
         assert_eq!(database.execute_unprepared(replay).await.unwrap().rows_affected(), 1);
         // The guard looks for an answer several times while this waits.

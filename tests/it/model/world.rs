@@ -191,7 +191,9 @@ impl World {
             let finished = racers.iter().filter(|racer| racer.is_finished()).count() as u64;
             finished + if self.reference.policy.waits { self.held().await - before.held } else { 0 } >= 3
         };
-        while !is_over().await {}
+        while !is_over().await {
+            tokio::task::yield_now().await;
+        }
         let mut runs = before.runs;
         for racer in racers {
             leave(racer).await;
