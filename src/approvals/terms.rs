@@ -1,12 +1,15 @@
 //! What a call needs approved, and whether a ticket covers that.
 
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use super::Row;
+use crate::config::Config;
 use crate::identity::Caller;
 use crate::key::Key;
 use crate::mcp::json::Json;
 use crate::policy::{Decision, Question, Requirement};
+use crate::settings::Secret;
 
 /// What a person is asked to approve, besides the call itself. A ticket stores it.
 #[derive(Clone, Serialize, Deserialize)]
@@ -16,6 +19,8 @@ pub(crate) struct Terms {
     context_revision: Option<i64>,
     /// The fields that a rule masks, and that the person therefore does not see.
     masked: Vec<String>,
+    /// Stands for the upstream's URL or command, so that a call approved for one server never runs on another.
+    destination: Option<String>,
 }
 
 /// A call, as its tickets know it.
@@ -36,7 +41,7 @@ impl Need {
         call: &Question<'_>,
         decision: &Decision,
         context_revision: i64,
-        key: &Key,
+        (config, key): (&Config, &Key),
     ) -> Self {
         let arguments = call.arguments.map_or_else(|| "{}".into(), Json::canonical);
         let [server, tool, arguments] = [call.server, call.name, &arguments].map(str::as_bytes);
@@ -52,6 +57,10 @@ impl Need {
                 requirements: decision.requirements.clone(),
                 context_revision: decision.is_bound_to_context().then_some(context_revision),
                 masked: decision.redact.clone(),
+                destination: config.settings().upstreams.get(call.server).map(|upstream| {
+                    let place = (upstream.url.as_ref().map(Secret::expose), &upstream.command, &upstream.args);
+                    key.fingerprint(&[b"destination 1", json!(place).to_string().as_bytes()])
+                }),
             },
         }
     }
@@ -69,7 +78,7 @@ impl Need {
         };
         ticket.fingerprint == self.fingerprint
             && ticket.token_id == self.token_id
-            && given.masked == needed.masked
+            && (&given.masked, &given.destination) == (&needed.masked, &needed.destination)
             && needed.requirements.iter().all(|requirement| given.requirements.contains(requirement))
             && (needed.context_revision.is_none() || needed.context_revision == own_revision.or(given.context_revision))
     }

@@ -78,7 +78,8 @@ async fn database(settings: &Settings, findings: &mut Findings) -> Result<(), Er
     } else {
         let connections = Connections::open(settings).await?;
         let (kind, version) = version(&connections.read).await?;
-        let migrated = Migrator::status(&connections.read).await?.iter().all(|&(_, applied)| applied);
+        let steps = Migrator::status(&connections.read).await?;
+        let migrated = steps.iter().all(|&(_, applied)| applied);
         let is_sound = version.split('.').filter_map(|part| part.parse::<u32>().ok()).ge(SOUND_SQLITE);
         let (level, state) = match (connections.is_sqlite(), migrated) {
             (true, _) if !is_sound => {
@@ -89,7 +90,7 @@ async fn database(settings: &Settings, findings: &mut Findings) -> Result<(), Er
             (false, false) => (Level::Failed, "tables missing or out of date: run `mcp-guard migrate`"),
         };
         findings.add(level, "database", format_args!("{kind} {version}, {state}"));
-        if migrated {
+        if steps.iter().any(|&(_, applied)| applied) {
             expected_key = meta::Entity::find_by_id("key").one(&connections.read).await?.and_then(|row| row.text);
             if let Ok(Some(key)) = Key::read(&settings.key_file) {
                 for drift in Drift::read_all(&connections.read, &key, Clock::default().now()).await? {

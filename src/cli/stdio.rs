@@ -37,6 +37,7 @@ impl Command {
         // An upstream that is added later, with variables of its own, must not make the file invalid here.
         let config = Config::load_for(&options.config, needs.with_upstream(name))?;
         let guard = Guard::open(config).await.map_err(Failure::failed)?;
+        guard.share_others_doubt().await.map_err(Failure::failed)?;
         // The front ends its own streams.
         let mounts = Mounts::start(&guard, Served::ToOneClient { name: name.clone() }, &CancellationToken::new())?;
 

@@ -91,7 +91,6 @@ impl Config {
     }
 
     /// The text that it was read from.
-    #[cfg(feature = "cli")]
     pub(crate) fn text(&self) -> &str {
         self.0.origin.as_ref().map_or("", |(source, _)| source.text())
     }

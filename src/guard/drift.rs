@@ -109,7 +109,6 @@ impl Drift {
     }
 
     /// Every report that has not lapsed. One whose seal does not fit is forged, or is just being written.
-    #[cfg_attr(not(feature = "console"), allow(dead_code))]
     pub(crate) async fn read_all(database: &DatabaseConnection, key: &Key, now: Micros) -> Result<Vec<Self>> {
         let live = meta::Column::Name.starts_with(PREFIX).and(meta::Column::Number.gte(now));
         let mut rows = meta::Entity::find().filter(live).all(database).await?;
@@ -133,7 +132,6 @@ impl Drift {
     }
 
     /// Whether it waits for the confirmation of the file with this [`file_digest`].
-    #[cfg(feature = "cli")]
     pub(crate) fn awaits(&self, digest: &str) -> bool {
         matches!(&self.state, State::Unconfirmed { file_digest, .. } if file_digest == digest)
     }

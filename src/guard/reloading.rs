@@ -1,5 +1,6 @@
 //! Following the config file: taking up each save, reporting one that is in doubt, and acting on its confirmation.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use serde_json::json;
@@ -24,6 +25,8 @@ pub(super) struct Reloading {
     file: Option<Mutex<Followed>>,
     /// The report that is in the database, and when it was last written.
     published: Mutex<Option<(Drift, Option<Micros>)>>,
+    /// The guard was launched on a file that others hold to be half-saved, and so has no whole policy.
+    is_in_doubt: AtomicBool,
 }
 
 struct Followed {
@@ -46,7 +49,7 @@ impl Reloading {
         let followed = config.path().zip(Versions::of(config)).filter(|_| follows).map(|(path, versions)| {
             Mutex::new(Followed { watch: Watch::new(path), versions, is_suspect: false, drift: None })
         });
-        Self { file: followed, published: Mutex::default() }
+        Self { file: followed, published: Mutex::default(), is_in_doubt: false.into() }
     }
 }
 
@@ -64,6 +67,17 @@ impl Guard {
         let (config, Some(file)) = (self.config(), self.followed().await) else { return Ok(false) };
         let Some(source) = config.path().map(Source::read) else { return Ok(false) };
         self.take_up(file, Save { source, arrival: Arrival::Confirmed, by }).await
+    }
+
+    /// For a guard that a client launches. Unlike a restart, that is nobody's word that the file is whole.
+    #[cfg(feature = "cli")]
+    pub(crate) async fn share_others_doubt(&self) -> Result<()> {
+        self.0.reloading.is_in_doubt.store(true, Ordering::Release);
+        self.follow_doubt().await
+    }
+
+    pub(super) fn is_in_doubt(&self) -> bool {
+        self.0.reloading.is_in_doubt.load(Ordering::Acquire)
     }
 
     pub(super) fn start_reloading(&self) {
@@ -111,6 +125,7 @@ impl Guard {
     /// The file is not read again: what was confirmed is the text that the report was about.
     async fn follow_confirmations(&self) -> Result<()> {
         self.share_drift().await;
+        self.follow_doubt().await?;
         if let Some(answered) = self.drift().await.filter(|drift| matches!(drift.state, State::Unconfirmed { .. }))
             && timely(answered.is_confirmed(self.store())).await?
             && let Some(file) = self.followed().await
@@ -122,10 +137,22 @@ impl Guard {
         Ok(())
     }
 
+    async fn follow_doubt(&self) -> Result<()> {
+        if self.is_in_doubt() {
+            let store = self.store();
+            let (database, digest) = (store.read(), drift::file_digest(self.config().text(), &store.key));
+            let reports = timely(Drift::read_all(&database, &store.key, store.clock.now())).await?;
+            self.0.reloading.is_in_doubt.store(reports.iter().any(|report| report.awaits(&digest)), Ordering::Release);
+        }
+        Ok(())
+    }
+
     async fn take_up(&self, mut file: MutexGuard<'_, Followed>, save: Save<'_>) -> Result<bool, ConfigError> {
         let (Save { source, arrival, by }, old) = (save, self.config());
         let is_newest = source.as_ref().is_ok_and(|source| source.text() == file.versions.newest().text());
-        if is_newest && (arrival != Arrival::Confirmed || file.versions.is_confirmed()) {
+        // A confirmation reads the same text again too, since its `env_file` may have changed.
+        let is_repeat = is_newest && file.versions.is_confirmed();
+        if is_newest && arrival != Arrival::Confirmed {
             if file.drift.as_ref().is_some_and(|drift| matches!(drift.state, State::Invalid { .. })) {
                 (file.drift, file.is_suspect) = (self.drift_of(&file.versions), false);
             }
@@ -135,6 +162,10 @@ impl Guard {
         let compiled = tokio::task::spawn_blocking(move || versions.after(source?, arrival)).await;
         let Ok(compiled) = compiled else { return Ok(false) };
 
+        if is_repeat && file.drift.is_none() && compiled.as_ref().is_ok_and(|(_, new)| new.settings() == old.settings())
+        {
+            return Ok(false);
+        }
         file.is_suspect = compiled.is_err() && (file.is_suspect || arrival == Arrival::InPlace);
         let (outcome, kind, detail) = match &compiled {
             Ok((versions, new)) => {

@@ -16,7 +16,7 @@ use tower::{Layer, Service};
 
 use super::{HttpService, Upstream};
 use crate::mcp::reply::is_event_stream;
-use crate::mcp::{code, error_response, header, method};
+use crate::mcp::{NotSent, code, error_response, header, method};
 use crate::settings::UpstreamSettings;
 use crate::{Guard, McpGuard};
 
@@ -121,7 +121,7 @@ pub(super) fn not_served(name: &str) -> Response<Body> {
         "The server `{name}` has been removed from the guard's config, or a change to it awaits `mcp-guard reload`. \
          The call did not run. Tell the user."
     );
-    error_response(StatusCode::SERVICE_UNAVAILABLE, None, code::INTERNAL_ERROR, &reason)
+    NotSent::mark(error_response(StatusCode::SERVICE_UNAVAILABLE, None, code::INTERNAL_ERROR, &reason))
 }
 
 fn is_endless(request: &Request<Body>) -> bool {

@@ -10,7 +10,7 @@ use crate::guard::gate::Gate;
 use crate::guard::refusal::{Cause, Refusal};
 use crate::mcp::code;
 use crate::mcp::request::Era;
-use crate::policy::{Decision, Ruled, TargetKind, Trace, Verdict};
+use crate::policy::{Code, Decision, Ruled, TargetKind, Trace, Verdict};
 use crate::settings::Mode;
 
 /// The decision on a call, whichever way it went, and what it rested on.
@@ -33,6 +33,10 @@ pub(super) struct Decided<'a> {
 impl<'a> Ruling<'a> {
     pub(super) async fn on(call: &'a Call<'a>, head: &Parts, gate: &Gate<'_>) -> Result<Self, Box<Refusal>> {
         let Exchange { guard, config, caller, .. } = call.exchange;
+        if guard.is_in_doubt() {
+            let text = "The guard's config may be half-saved, so the call was not run. Ask the user to run `mcp-guard reload`.";
+            return Err(Refusal::new(Code::Unavailable, text));
+        }
         let mut known = facts::gather(call, head, gate).await?;
         let mut decision = config.policy().decide(&call.question, &mut known.facts, Trace::OFF);
         let ruled = decision.ruled();

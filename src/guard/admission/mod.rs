@@ -33,6 +33,7 @@ use super::exchange::Exchange;
 use super::gate::Gate;
 use super::refusal::{Refusal, Stop};
 use crate::mcp::request::Message;
+use crate::policy::Code;
 
 /// A call that has waited for a person starts again, under the policy in force by then.
 pub(super) async fn admit(
@@ -54,7 +55,14 @@ pub(super) async fn admit(
         if !Box::pin(wait.for_answer(&refusal, exchange, claim, &head)).await {
             return Err(exchange.stop(&refusal));
         }
-        exchange.config = exchange.guard.config();
+        let earlier = std::mem::replace(&mut exchange.config, exchange.guard.config());
+        // The gate still leads to the server that the call came for.
+        let [before, now] =
+            [&earlier, &exchange.config].map(|config| config.settings().upstreams.get(&exchange.server.name));
+        if before != now {
+            let text = "The server's config has changed while the call waited, so it was not run. Repeat it.";
+            return Err(exchange.stop(&Refusal::new(Code::Unavailable, text)));
+        }
     }
 }
 

@@ -18,11 +18,11 @@ pub(super) async fn approval(
     waited_on: Option<&str>,
 ) -> Result<Option<(Approval, Need)>, Box<Refusal>> {
     let Ruling { call, decision, known, .. } = decided.ruling();
-    let Exchange { guard, caller, .. } = call.exchange;
+    let Exchange { guard, config, caller, .. } = call.exchange;
     if call.question.kind != TargetKind::Tool {
         return Ok(None);
     }
-    let need = || Need::new(caller, &call.question, decision, known.context_revision, &guard.store().key);
+    let need = || Need::new(caller, &call.question, decision, known.context_revision, (config, &guard.store().key));
     let need = if decision.verdict == Verdict::RequireApproval || waited_on.is_some() {
         need()
     } else {

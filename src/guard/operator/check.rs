@@ -52,7 +52,7 @@ impl Guard {
             );
         }
         if decision.verdict != Verdict::Deny {
-            let need = Need::new(call.caller(), &question, &decision, context_revision, &self.store().key);
+            let need = Need::new(call.caller(), &question, &decision, context_revision, (&config, &self.store().key));
             notes.extend(self.note_tickets(&need, &mut decision).await?);
             notes.extend(self.note_limit(call.caller(), &question, &facts, &config).await?);
         }
