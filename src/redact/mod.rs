@@ -3,11 +3,13 @@
 mod arguments;
 mod own;
 mod reply;
+mod schema;
 mod stored;
 
 use std::borrow::Cow;
 
 pub(crate) use self::arguments::mask_fields;
+pub(crate) use self::schema::turn_into_error;
 use self::stored::SecretKeys;
 pub(crate) use self::stored::{Redacted, Scan};
 use crate::policy::pattern::{Name, NamePattern, PatternMap};

@@ -10,7 +10,7 @@ use crate::mcp::method;
 use crate::mcp::reply::{self, Reply};
 use crate::policy::pattern::Name;
 use crate::policy::{Code, TargetKind};
-use crate::redact::Scan;
+use crate::redact::{Scan, turn_into_error};
 use crate::settings::OutputMode;
 
 pub(super) enum Inspected {
@@ -92,20 +92,5 @@ impl Inspector {
             refusal.call = running.record();
             refusal
         })
-    }
-}
-
-/// Clients throw away a result that does not fit its schema, but show the text of an error.
-fn turn_into_error(result: Json<'_>, edits: &mut Edits) {
-    match (
-        result.get("isError"),
-        result.entries().find(|(key, _)| key.as_str().as_deref() == Some("structuredContent")),
-    ) {
-        (None, Some((key, value))) => edits.replace(key.span().start..value.span().end, r#""isError":true"#),
-        (Some(flag), _) => {
-            edits.replace(flag.span(), "true");
-            edits.retain_members(result, |key| key != "structuredContent");
-        }
-        (None, None) => {}
     }
 }
