@@ -2,112 +2,72 @@
 
 use std::ops::Range;
 
-use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 use base64::{Engine, prelude::BASE64_STANDARD};
 
 use super::{
     MARKER_PREFIX, Search,
+    assignment::Assignment,
+    keywords::{self, Cue},
     kind::Kind,
+    named,
+    names::{self, Role},
     placeholder, private_key,
     reader::{self, Reader, alnum, base64, base64url, token68},
 };
 
-/// The shortest text with a keyword and its secret, as `Basic dXNlcjpwYXNz`.
-const SHORTEST: usize = 18;
+/// The shortest text with a keyword and its secret, as `PWD=abcd`.
+const SHORTEST: usize = 8;
 
-/// Only a key's end is read, since it is read again for each item of its value.
-const LONGEST_NAME: usize = 64;
-
-/// Fragments of the words that matter. They are few, and start with rare letters, so that the
-/// vectorised search seldom stops.
-#[rustfmt::skip]
-const KEYWORDS: &[(&str, Cue)] = &[
-    ("cret", Cue::Name), ("CRET", Cue::Name),
-    ("orization", Cue::Name), ("ORIZATION", Cue::Name),
-    ("h_token", Cue::Name), ("H_TOKEN", Cue::Name),
-    ("n_token", Cue::Name), ("N_TOKEN", Cue::Name),
-    ("hToken", Cue::Name), ("nToken", Cue::Name),
-    ("VAULT", Cue::Name), ("Vault", Cue::Name), ("vault", Cue::Name),
-    ("ntKey", Cue::Name), ("ssKey", Cue::Name),
-    ("Bearer ", Cue::Scheme), ("bearer ", Cue::Scheme), ("BEARER ", Cue::Scheme), ("Basic ", Cue::Scheme),
-    ("VATE KEY", Cue::PrivateKey),
-    ("\\u00", Cue::Escape),
-];
-
-/// How the names of secret values end, without case or separators.
-const NAMES: &[(&str, Kind)] = &[
-    ("authorization", Kind::AuthorizationHeader),
-    ("secretaccesskey", Kind::AwsSecretKey),
-    ("secretkey", Kind::AwsSecretKey),
-    ("awssecret", Kind::AwsSecretKey),
-    ("sessiontoken", Kind::AwsSessionToken),
-    ("accountkey", Kind::AzureStorageKey),
-    ("sharedaccesskey", Kind::AzureStorageKey),
-    ("clientsecret", Kind::OauthClientSecret),
-    ("refreshtoken", Kind::OauthRefreshToken),
-    ("authtoken", Kind::AuthToken),
-    ("vaulttoken", Kind::VaultToken),
-    ("vaultclienttoken", Kind::VaultToken),
-];
-
-#[derive(Clone, Copy)]
-enum Cue {
-    Name,
-    Scheme,
-    PrivateKey,
-    Escape,
+#[inline]
+pub(super) fn search(text: &[u8], search: &mut Search<'_>) {
+    if text.len() < SHORTEST {
+        search.saw_disguise = text.contains(&b'\\');
+        return;
+    }
+    let mut resume = 0;
+    keywords::each(text, |start, length, cue| match cue {
+        Cue::Escape => search.saw_disguise |= is_disguise(&text[start + 1..]),
+        _ if start < resume => {}
+        _ => resume = read(text, start..start + length, cue, search),
+    });
 }
 
-/// A searcher for [`KEYWORDS`].
-pub(super) struct Keywords(AhoCorasick);
-
-impl Keywords {
-    pub(super) fn new() -> Self {
-        let searcher = AhoCorasick::builder()
-            .match_kind(MatchKind::LeftmostFirst)
-            .kind(Some(AhoCorasickKind::DFA))
-            .build(KEYWORDS.iter().map(|(keyword, _)| keyword));
-        Self(searcher.expect("a few short keywords fit in an automaton"))
-    }
-
-    #[inline]
-    pub(super) fn search(&self, text: &[u8], search: &mut Search<'_, '_>) {
-        if text.len() < SHORTEST {
-            search.saw_disguise = text.contains(&b'\\');
-            return;
+/// Reports the secret that `keyword` announces, if there is one, and returns where to go on.
+#[inline(never)]
+fn read(text: &[u8], keyword: Range<usize>, cue: Cue, search: &mut Search<'_>) -> usize {
+    let (secret, end) = match cue {
+        Cue::Name
+            if text[..keyword.start].ends_with(b"PRIVATE ")
+                && let Some(block) = private_key::block(text, keyword.start + "KEY".len()) =>
+        {
+            // An exempt block may still hold other secrets, so the search goes on inside it.
+            search.report(Kind::PrivateKey, block);
+            (None, keyword.end)
         }
-        let mut resume = 0;
-        for keyword in self.0.find_iter(text) {
-            let (start, end) = (keyword.start(), keyword.end());
-            let secret = match KEYWORDS[keyword.pattern()].1 {
-                Cue::Escape => {
-                    search.saw_disguise |= is_disguise(&text[start + 1..]);
-                    None
-                }
-                _ if start < resume => None,
-                Cue::Name => after_name(text, end),
-                Cue::Scheme => after_scheme(Reader::new(text, start)),
-                Cue::PrivateKey => private_key::block(text, end).map(|block| (Kind::PrivateKey, block)),
-            };
-            if let Some((kind, range)) = secret {
-                // An exempt block may still hold other secrets.
-                if kind != Kind::PrivateKey {
-                    resume = range.end;
-                }
-                search.report(kind, range);
-            }
+        Cue::Name => {
+            let name = name_around(text, keyword.start);
+            (after_name(text, name.clone()), name.end)
         }
-    }
+        Cue::Scheme => (after_scheme(Reader::new(text, keyword.start)), keyword.start),
+        Cue::Login => (after_user_flag(Reader::new(text, keyword.end)), keyword.start),
+        Cue::Escape => (None, keyword.start),
+    };
+    secret.map_or(end, |(kind, range)| {
+        search.report(kind, range.clone());
+        range.end
+    })
 }
 
 /// Reports `text` if it is the value of a member whose name, `key`, marks it as secret.
 #[inline]
-pub(super) fn search_member(key: &str, text: &[u8], search: &mut Search<'_, '_>) {
-    if key.len() >= "secretkey".len()
-        && let Some(kind) = kind_named(&key.as_bytes()[key.len().saturating_sub(LONGEST_NAME)..])
-        && let Some(range) = value(kind, Reader::new(text, 0))
-    {
+pub(super) fn search_member(key: &str, text: &[u8], search: &mut Search<'_>) {
+    let (key, whole) = (key.as_bytes(), Assignment::whole(text));
+    let Some(role) = Role::of(key) else { return };
+    if let Some((kind, range)) = names::kind(key).and_then(|kind| Some((kind, value(kind, Reader::new(text, 0))?))) {
         search.report(kind, range);
+    }
+    if named::is_secret(key, role, whole) {
+        search.report(Kind::NamedSecret, whole.range());
     }
 }
 
@@ -117,31 +77,57 @@ fn is_disguise(escape: &[u8]) -> bool {
     reader::unescape(escape).is_some_and(|(c, _)| matches!(c, b' '..=b'~') && !b"\"&'+<=>`".contains(&c))
 }
 
-fn is_word_separator(c: u8) -> bool {
-    matches!(c, b'_' | b'-' | b'.' | b' ')
+/// The name that the keyword at `keyword` is part of, with the dashes of a flag.
+fn name_around(text: &[u8], keyword: usize) -> Range<usize> {
+    let start = keyword - text[..keyword].iter().rev().take(names::LONGEST).take_while(|&&c| base64url(c)).count();
+    let end = keyword + text[keyword..].iter().take(names::LONGEST).take_while(|&&c| base64url(c)).count();
+    // The `n` of a `\n` before the name is not part of it.
+    let escape = text[..start].ends_with(b"\\").then(|| reader::unescape(&text[start..])).flatten();
+    let start = (start + escape.map_or(0, |(_, length)| length)).min(keyword);
+    // Nor is the `-` with which a diff marks a removed line.
+    start + usize::from(matches!(text[start..end], [b'-', b'A'..=b'Z', b'A'..=b'Z' | b'_', ..]))..end
 }
 
-/// The kind of secret that goes by the name with which `text` ends.
-#[inline]
-fn kind_named(text: &[u8]) -> Option<Kind> {
-    let last = text.last()?.to_ascii_lowercase();
-    let &(_, kind) = NAMES.iter().filter(|(name, _)| name.as_bytes().last() == Some(&last)).find(|(name, _)| {
-        let mut letters = text.iter().rev().take(32).filter(|&&c| !is_word_separator(c));
-        name.bytes().rev().all(|c| letters.next().is_some_and(|letter| letter.eq_ignore_ascii_case(&c)))
-    })?;
-    Some(kind)
-}
-
-/// The secret assigned to a name that ends at `from`, or a word or two later.
-fn after_name(text: &[u8], from: usize) -> Option<(Kind, Range<usize>)> {
-    let rest = text[from..].iter().take(" client token".len());
-    let longest = rest.take_while(|&&c| alnum(c) || is_word_separator(c)).count();
-    (from..=from + longest).filter(|&end| !text.get(end).is_some_and(|&c| alnum(c))).find_map(|end| {
-        let kind = kind_named(&text[..end]).filter(|_| !ends_in_mask(&text[..end]))?;
-        let mut reader = Reader::new(text, end);
+/// The secret assigned to `name`. It has a kind of its own if both its name and its form are that kind's.
+fn after_name(text: &[u8], name: Range<usize>) -> Option<(Kind, Range<usize>)> {
+    // Many mentions in code and prose end here.
+    text.get(name.end).filter(|c| !b".;)/".contains(c))?;
+    let of_own_kind = || {
+        let kind = names::kind(&text[..name.end]).filter(|_| !ends_in_mask(&text[..name.end]))?;
+        let mut reader = Reader::new(text, name.end);
         let between = reader.pass(|c| b" \t\"'`:=>,[]()*|".contains(&c), 40);
         Some((kind, value(kind, reader).filter(|_| between > 0)?))
-    })
+    };
+    let named = || {
+        let assignment = Assignment::after(text, name.clone())?;
+        let role = role_in(text, name.clone())?;
+        named::is_secret(&text[name.clone()], role, assignment).then(|| assignment.range())
+    };
+    match (of_own_kind(), named()) {
+        // A password's symbols may go on where the characters of a token end.
+        (Some((kind, own)), Some(named)) if own.start == named.start => Some((kind, own.start..own.end.max(named.end))),
+        (own, named) => own.or(named.map(|range| (Kind::NamedSecret, range))),
+    }
+}
+
+/// The role of `name`. A lone `key` or `token` takes its meaning from the word before: `API key`, `page.token`.
+fn role_in(text: &[u8], name: Range<usize>) -> Option<Role> {
+    let (before, role) = (&text[..name.start], Role::of(&text[name.clone()])?);
+    let with_word_before = || Role::of(&text[..name.end]);
+    match (role, before.last()) {
+        (Role::BareKey | Role::Token, Some(b' ' | b'.')) if name.len() <= "token".len() => {
+            with_word_before().map(|wider| if wider == Role::Key { role } else { wider })
+        }
+        _ => Some(role),
+    }
+}
+
+/// The password in curl's `-u name:password`.
+fn after_user_flag(mut reader: Reader<'_>) -> Option<(Kind, Range<usize>)> {
+    reader.pass(|c| matches!(c, b'"' | b'\''), 1);
+    reader.pass(|c| token68(c) || c == b'@', names::LONGEST);
+    let password = reader.eat(":").then(|| Assignment::argument(reader))?;
+    named::is_secret(b"password", Role::Password, password).then(|| (Kind::NamedSecret, password.range()))
 }
 
 /// The kind in a mask says nothing about the text after it.

@@ -9,10 +9,10 @@ use fearless_simd::{Level, dispatch, prelude::*, u8x16, u8x64};
 pub(super) const RUN: usize = 18;
 
 /// The characters of tokens, and the backslash that may start an escape in one.
-const TOKEN: AsciiSet = AsciiSet::of(b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz+-./=_~\\");
+const TOKEN: AsciiSet = AsciiSet::of(b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz+-./:=_~\\");
 /// A landmark starts with one of these, or ends with one of [`ENDS`].
-const STARTS: AsciiSet = AsciiSet::of(b"AGS");
-const ENDS: AsciiSet = AsciiSet::of(b"-._~Jpy");
+const STARTS: AsciiSet = AsciiSet::of(b"AGSZv");
+const ENDS: AsciiSet = AsciiSet::of(b"+-._~Jpy");
 
 const WINDOW: usize = 64;
 
@@ -88,7 +88,8 @@ impl AsciiSet {
 
 const ROWS: [u8; 16] = [1, 2, 4, 8, 16, 32, 64, 128, 0, 0, 0, 0, 0, 0, 0, 0];
 
+/// The entry of `table` at each of `indices`.
 #[inline(always)]
-fn look_up<S: Simd>(table: &[u8; 16], indices: u8x64<S>) -> u8x64<S> {
+pub(super) fn look_up<S: Simd>(table: &[u8; 16], indices: u8x64<S>) -> u8x64<S> {
     u8x64::block_splat(u8x16::load_array_ref(indices.simd, table)).swizzle_dyn_within_blocks(indices)
 }

@@ -7,10 +7,23 @@ use std::ops::Range;
 
 use memchr::memmem::Finder;
 
-use super::{Search, kind::Kind, reader::dotted};
+use super::{Search, kind::Kind, randomness, reader::dotted};
 
 /// Shorter values would match ordinary text.
-pub(super) const SHORTEST: usize = 8;
+const SHORTEST: usize = 8;
+
+/// Whether ordinary text holds `value` too, so that masking it everywhere would spoil results and
+/// hide tools: it is short, a small number, or a word or two such as `postgres` and `read_only`.
+pub(crate) fn is_too_plain(value: &str) -> bool {
+    let value = value.as_bytes();
+    let words = || randomness::pieces(value).filter(|piece| !matches!(*piece, b"-" | b"_" | b" " | b"."));
+    let is_everyday = || {
+        words().count() <= 2
+            && words().all(|word| word.len() <= 14 && word.iter().all(u8::is_ascii_alphabetic))
+            && !randomness::is_random(value)
+    };
+    value.len() < SHORTEST || value.len() <= 10 && value.iter().all(u8::is_ascii_digit) || is_everyday()
+}
 
 /// The configured secrets.
 pub(super) struct Literals {
@@ -23,7 +36,7 @@ pub(super) struct Literals {
 impl Literals {
     pub(super) fn new(values: &[&str]) -> Self {
         let (mut spellings, mut stems) = (Vec::new(), Vec::new());
-        for &value in values.iter().filter(|value| value.len() >= SHORTEST) {
+        for &value in values.iter().filter(|value| !is_too_plain(value)) {
             let stem = value.as_bytes().split(|&c| !dotted(c)).max_by_key(|piece| piece.len()).unwrap_or_default();
             stems.push(stem.into());
             spellings.push(value.as_bytes().into());
@@ -36,7 +49,7 @@ impl Literals {
         Self { spellings: Needles::new(spellings), stems: Needles::new(stems) }
     }
 
-    pub(super) fn search(&self, text: &[u8], search: &mut Search<'_, '_>) {
+    pub(super) fn search(&self, text: &[u8], search: &mut Search<'_>) {
         self.spellings.each(text, |range| search.report(Kind::ConfiguredSecret, range));
     }
 

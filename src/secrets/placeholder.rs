@@ -1,13 +1,31 @@
 //! Tells a secret from the names and stand-ins that take its place in code and documentation.
 
-use super::reader::alnum;
+use super::{
+    names::is_among,
+    randomness::{is_words, pieces},
+    reader::alnum,
+};
 
 /// What stand-ins such as `your-api-key` and `myPassword` are made of.
 #[rustfmt::skip]
 const STAND_IN_WORDS: &[&str] = &[
-    "access", "api", "auth", "bar", "baz", "bearer", "credentials", "db", "dummy", "example", "fake", "foo", "goes",
+    "access", "api", "auth", "bar", "baz", "bearer", "credentials", "database", "db", "dummy", "example", "fake", "foo", "goes",
     "here", "invalid", "jwt", "key", "my", "name", "oauth", "password", "passwd", "pass", "placeholder", "pwd", "pw",
     "redacted", "some", "test", "the", "token", "user", "value", "word", "your", "x",
+];
+
+/// One of these words makes a value advice, as in `change-me` and `<your key here>`.
+#[rustfmt::skip]
+const ADVICE_WORDS: &[&str] = &[
+    "change", "changeit", "changeme", "changethis", "dummy", "enter", "example", "fake", "fixme", "here", "insert",
+    "paste", "placeholder", "redacted", "replace", "replaceme", "sample", "tbd", "todo", "your",
+];
+
+#[rustfmt::skip]
+const NON_VALUES: &[&str] = &[
+    "auto", "bool", "boolean", "buffer", "bytes", "default", "disabled", "empty", "enabled", "false", "hidden", "masked",
+    "never", "none", "null", "number", "object", "optional", "prompt", "required", "secretstr", "string", "true",
+    "uint8array", "undefined", "unknown", "unset",
 ];
 
 /// Whether `text` is several words in one case, as `your-key-goes-here`, rather than a token's body.
@@ -20,25 +38,38 @@ pub(super) fn is_phrase(text: &[u8]) -> bool {
     !text.iter().all(|&c| alnum(c)) && text.split(|&c| !alnum(c)).all(is_word)
 }
 
-/// Whether `text` reads as a name or a path in code: letters in long runs, and hardly a digit.
-fn is_identifier(text: &[u8]) -> bool {
-    let (upper, lower) = (u8::is_ascii_uppercase, u8::is_ascii_lowercase);
-    let digits = text.iter().filter(|c| c.is_ascii_digit()).count();
-    let vowels = text.iter().filter(|c| matches!(c.to_ascii_lowercase(), b'a' | b'e' | b'i' | b'o' | b'u')).count();
-    if digits > 2 || vowels * 4 < text.len() {
-        return false;
-    }
-    let humps = text.array_windows().filter(|[a, b]| lower(a) && upper(b)).count();
-    let acronyms = text.array_windows().filter(|[a, b, c]| upper(a) && upper(b) && lower(c)).count();
-    let short_words = text.split(|c| !lower(c)).filter(|word| matches!(word.len(), 1 | 2)).count();
-    let is_joined = humps > 0 || !text.iter().all(|&c| alnum(c));
-    is_joined && humps * 4 <= text.len() && acronyms <= 1 && short_words * 12 <= text.len()
-}
-
-/// Whether a machine is likely to have made `text`.
+/// Whether a machine is likely to have made `text`, from more than one class of characters.
 pub(super) fn is_random(text: &[u8]) -> bool {
     let classes = [u8::is_ascii_digit, u8::is_ascii_lowercase, u8::is_ascii_uppercase];
-    classes.iter().filter(|class| text.iter().any(class)).count() >= 2 && !is_phrase(text) && !is_identifier(text)
+    classes.iter().filter(|class| text.iter().any(class)).count() >= 2 && !is_phrase(text) && !is_words(text)
+}
+
+/// Whether most of `text` was left out or starred out, as in `sk-...` and `abc****`.
+pub(super) fn is_elided(text: &[u8]) -> bool {
+    ["...", "…", "***", "xxxx", "XXXX"].iter().any(|mark| holds(text, mark)) || !text.iter().any(|&c| alnum(c))
+}
+
+/// Whether `text` tells the reader what to put in its place, or says that there is nothing.
+pub(super) fn is_advice(text: &[u8]) -> bool {
+    is_stand_in(text) || is_nothing(text) || pieces(text).any(|word| is_among(word, ADVICE_WORDS))
+}
+
+/// Whether `text` is a switch, a type or a word for nothing.
+pub(super) fn is_nothing(text: &[u8]) -> bool {
+    is_among(text, NON_VALUES)
+}
+
+/// Whether `text` is a password as tests and tutorials make them up: `password123`, `s3cret`, `abc123`.
+pub(super) fn is_sample(text: &[u8]) -> bool {
+    let plain =
+        |c: &u8| b"4@3015$".iter().position(|leet| leet == c).map_or(c.to_ascii_lowercase(), |at| b"aaeoiss"[at]);
+    let plain: Vec<u8> = text.iter().map(plain).collect();
+    ["abc", "demo", "pass", "pwd", "secret", "test", "token", "user"].iter().any(|word| holds(&plain, word))
+        && pieces(text).count() <= 5
+}
+
+pub(super) fn holds(text: &[u8], piece: &str) -> bool {
+    memchr::memmem::find(text, piece.as_bytes()).is_some()
 }
 
 /// Whether `text`, which follows an `Authorization` header's scheme, is more than a word about it.

@@ -6,7 +6,7 @@ use super::{
     Search,
     families::{FAMILIES, Family, Form},
     kind::Kind,
-    landmarks, placeholder,
+    landmarks, placeholder, public, randomness,
     reader::{Reader, alnum, base64, base64url},
 };
 
@@ -15,7 +15,7 @@ const SLOT_BITS: u32 = 14;
 /// The families' prefixes, indexed by a hash of their landmarks.
 pub(super) struct Prefixes {
     /// For each slot, one more than the index of its first entry; zero if it has none.
-    slots: Box<[u8; 1 << SLOT_BITS]>,
+    slots: Box<[u16; 1 << SLOT_BITS]>,
     /// Sorted by slot, and in a slot the longest prefix first.
     entries: Vec<Entry>,
 }
@@ -45,13 +45,13 @@ impl Prefixes {
         entries.sort_by_key(|entry| (entry.slot, usize::MAX - entry.prefix.len()));
         let mut slots = Box::new([0; 1 << SLOT_BITS]);
         for (index, entry) in entries.iter().enumerate().rev() {
-            slots[entry.slot] = u8::try_from(index + 1).expect("there are under 256 prefixes");
+            slots[entry.slot] = u16::try_from(index + 1).expect("there are a few hundred prefixes");
         }
         Self { slots, entries }
     }
 
     #[inline]
-    pub(super) fn search(&self, text: &[u8], search: &mut Search<'_, '_>) {
+    pub(super) fn search(&self, text: &[u8], search: &mut Search<'_>) {
         let mut resume = 0;
         landmarks::each(
             text,
@@ -70,16 +70,17 @@ impl Prefixes {
     /// Reports the token whose landmark is at `at`, if there is one, and returns its end.
     #[cold]
     #[inline(never)]
-    fn read(&self, text: &[u8], at: usize, slot: usize, search: &mut Search<'_, '_>) -> Option<usize> {
+    fn read(&self, text: &[u8], at: usize, slot: usize, search: &mut Search<'_>) -> Option<usize> {
         let mut entries =
             self.entries[usize::from(self.slots[slot]) - 1..].iter().take_while(|entry| entry.slot == slot);
         let (kind, range) = entries.find_map(|entry| {
             let start = at.checked_sub(entry.landmark).filter(|&start| text[start..].starts_with(entry.prefix))?;
             Some((entry.family.kind, entry.token(text, start)?))
         })?;
-        let end = range.end;
+        let (end, is_presigned) = (range.end, public::is_in_presigned_link(text, range.start));
         search.report(kind, range);
         if kind == Kind::AwsAccessKeyId
+            && !is_presigned
             && let Some(secret) = aws_secret_after(Reader::new(text, end))
         {
             search.report(Kind::AwsSecretKey, secret);
@@ -94,8 +95,8 @@ impl Entry {
         let &Family { kind, alphabet, length, form, .. } = self.family;
         let mut start = Reader::new(text, at);
         let mut body = Reader::new(text, at + self.prefix.len());
-        if form == Form::Webhook {
-            ["/services/", "/workflows/", "/triggers/"].iter().find(|path| body.eat(path))?;
+        if let Form::Webhook(paths) = form {
+            paths.iter().find(|path| body.eat(path))?;
             start = body;
         }
         let mut end = body;
@@ -111,13 +112,19 @@ impl Entry {
                 }
                 start = before;
             }
-            Form::Webhook => {}
+            Form::AfterId => {
+                let digits = text[..at].iter().rev().take(16).take_while(|c| c.is_ascii_digit()).count();
+                start = Some(Reader::new(text, at - digits)).filter(|_| digits >= 5)?;
+            }
+            Form::Webhook(_) => {}
             Form::Open | Form::Exact => {
                 // In the middle of a word, as in base64, it takes more to rule out chance.
-                let ends = !end.peek().is_some_and(alphabet);
+                let ends = !end.peek().is_some_and(|c| alphabet(c) || base64(c));
                 let unmistakable =
                     length >= 24 && self.prefix.len() >= 6 || length >= 32 && self.prefix.len() >= 4 && ends;
-                if !unmistakable && !start.starts_word() {
+                if !unmistakable
+                    && (!start.starts_word() || self.prefix.iter().all(|&c| alnum(c)) && is_in_base64(start))
+                {
                     return None;
                 }
             }
@@ -129,12 +136,26 @@ impl Entry {
             }
             return (!end.peek().is_some_and(alnum)).then_some(start.at..end.at);
         }
-        if placeholder::is_phrase(&body.sample(alphabet)) {
+        let sample = body.sample(alphabet);
+        if placeholder::is_phrase(&sample) || form == Form::Open && is_identifier(&sample) {
             return None;
         }
         end.pass_value(alphabet);
         Some(start.at..end.at)
     }
+}
+
+/// Whether `body` is the rest of a name in code that only starts like a token, as in `prf_ComputeMasterSecret`.
+fn is_identifier(body: &[u8]) -> bool {
+    body.len() >= 16 && body.iter().filter(|c| c.is_ascii_digit()).count() <= 3 && randomness::is_words(body)
+}
+
+/// Whether a long run of random base64 comes before `place`, so that a `+` or `/` there parts no words.
+fn is_in_base64(mut place: Reader<'_>) -> bool {
+    let before = std::iter::from_fn(|| place.back()).take(32).take_while(|&c| base64(c) && c != b'=');
+    let mut before = Vec::from_iter(before);
+    before.reverse();
+    before.len() == 32 && !randomness::is_words(&before)
 }
 
 /// The JWT whose first dot is at `dot`. Starting from a dot, no part is read more than three times.

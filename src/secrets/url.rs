@@ -16,7 +16,7 @@ use super::{
 const SHORTEST_PASSWORD: usize = 3;
 
 #[inline]
-pub(super) fn search(text: &[u8], search: &mut Search<'_, '_>) {
+pub(super) fn search(text: &[u8], search: &mut Search<'_>) {
     for at in memchr::memchr_iter(b'@', text) {
         if let Some(password) = authority_before(text, at).and_then(password) {
             search.report(Kind::UrlPassword, password);

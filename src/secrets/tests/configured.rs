@@ -37,8 +37,10 @@ fn literals_are_found_however_json_spells_them() {
 }
 
 #[test]
-fn short_literals_are_ignored() {
-    assert_eq!(Detector::new(&[], &["", "true", "7 bytes"]).unwrap().redact("true, 7 bytes"), "true, 7 bytes");
+fn plain_literals_are_ignored() {
+    let plain = ["", "true", "7 bytes", "postgres", "Development", "read_only", "12345678"];
+    assert_eq!(Detector::new(&[], &plain).unwrap().redact(&plain.join(", ")), plain.join(", "));
+    assert!(!["hunter22", "correct-horse-battery", "xkqzjwvfhbtm"].into_iter().any(is_too_plain));
 }
 
 #[test]

@@ -2,10 +2,15 @@
 
 mod configured;
 mod context;
+mod named;
+mod personal;
 mod properties;
 mod tokens;
 
 use std::sync::LazyLock;
+
+use regex::Regex;
+use serde_json::json;
 
 use super::*;
 
@@ -21,6 +26,8 @@ fn fake_with(shape: &str, mut seed: u64) -> String {
             "alnum" => ALNUM.to_owned(),
             "url" => format!("{ALNUM}-_"),
             "base64" => format!("{ALNUM}+/"),
+            "symbols" => format!("{ALNUM}!@#$%^&*"),
+            "small" => ALNUM[26..52].to_owned(),
             "letters" => ALNUM[..52].to_owned(),
             "digits" => ALNUM[52..].to_owned(),
             "base32" => format!("{}234567", &ALNUM[..26]),

@@ -9,6 +9,7 @@ const FRAGMENTS: &[&str] = &[
     "\\", "\\n", "\\u00", "\\u0041", "\"", "\n", " ", ".", ":", "/", "@", "=", "-", "+", "%3D", "é", "🔑", "\x1b[0m",
     "://", "https://me:", "Authorization: ", "Bearer ", "Basic ", "client_secret", "secret_key=", "eyJ", ".ey", "7Q~",
     "ghp_", "npm_", "AKIA", "-----BEGIN ", "PRIVATE KEY-----", "-----END ", "[REDACTED:", "jwt]",
+    "PASSWORD=", "token", "api_key", " value", "<", ">", ";", "&", ",", "'", " -u ", "${", "hunter2",
     "<alnum:3>", "<alnum:16>", "<alnum:36>", "<base64:40>", "<base32:16>",
 ];
 
@@ -17,6 +18,7 @@ const IN_CONTEXT: &[&str] = &[
     "Authorization: Bearer <url:40>",
     "postgres://app:<alnum:16>@db.test/app",
     "aws_secret_access_key=<base64:40>",
+    "DB_PASSWORD=<alnum:20>",
     "\"client_secret\": \"<url:40>\"",
     concat!("-----BEGIN ", "PRIVATE KEY-----\n<base64:64>\n<base64:30>\n-----END PRIVATE KEY-----"),
 ];
