@@ -1,6 +1,7 @@
 //! Tool integrity: each definition is fingerprinted, and checked against the one that is trusted.
 
 mod catalogue;
+mod constraints;
 mod diff;
 mod page;
 mod pins;

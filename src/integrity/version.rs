@@ -5,6 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::constraints::find_constrained;
 use crate::key;
 use crate::mcp::json::{Json, write_canonical_object};
 use crate::mcp::request::Era;
@@ -30,10 +31,6 @@ impl Version {
             write_canonical_object(&mut canonical, definition.members().filter(|(key, _)| Some(&**key) != without));
             hex::encode(key::digest(&[b"tool 1", server.as_bytes(), canonical.as_bytes()]))
         };
-        let mut constrained = Vec::new();
-        if let Some(schema) = definition.get("outputSchema") {
-            find_constrained(schema, "*", &mut constrained);
-        }
         Self {
             fingerprint: fingerprint(None),
             portable: definition
@@ -42,7 +39,7 @@ impl Version {
                 .then(|| fingerprint(Some("execution"))),
             stateless: era == Era::Stateless,
             read_only: definition.get("annotations").and_then(is_read_only),
-            constrained,
+            constrained: definition.get("outputSchema").map(find_constrained).unwrap_or_default(),
         }
     }
 
@@ -64,23 +61,4 @@ fn is_read_only(annotations: Json<'_>) -> Option<bool> {
 fn holds_no_free_text(execution: Json<'_>) -> bool {
     let is_standard = |value: Json<'_>| matches!(value.raw_str(), Some("forbidden" | "optional" | "required"));
     execution.is_object() && execution.members().all(|(key, value)| key == "taskSupport" && is_standard(value))
-}
-
-fn find_constrained(schema: Json<'_>, property: &str, found: &mut Vec<String>) {
-    schema.items().for_each(|item| find_constrained(item, property, found));
-    for (keyword, value) in schema.members() {
-        match &*keyword {
-            "properties" => value.members().for_each(|(name, schema)| find_constrained(schema, &name, found)),
-            "$defs" | "definitions" | "patternProperties" => {
-                value.members().for_each(|(_, schema)| find_constrained(schema, property, found));
-            }
-            "pattern" | "format" | "enum" | "const" | "minLength" | "maxLength" | "uniqueItems" => {
-                if found.last().is_none_or(|last| last != property) {
-                    found.push(property.into());
-                }
-            }
-            "default" | "examples" => {}
-            _ => find_constrained(value, property, found),
-        }
-    }
 }
