@@ -7,6 +7,7 @@ use super::command::{self, CommandPattern};
 use super::evidence::{Digest, Evidence, Inputs};
 use super::expression::Expression;
 use super::host::{self, Endpoint, HostPattern};
+use super::links::{Disk, Disks, Follower};
 use super::names::{ArgumentNames, Key, Names, Topic};
 use super::path::{self, Base, Reading};
 use super::path_pattern::PathPatterns;
@@ -27,10 +28,17 @@ pub(crate) struct Conditions {
 #[derive(Debug)]
 enum Condition {
     Secrets(bool),
-    Paths(PathPatterns),
+    Paths(Paths),
     Hosts(Vec<HostPattern>),
     Commands(Vec<CommandPattern>),
     When(Box<Expression>),
+}
+
+#[derive(Debug)]
+struct Paths {
+    written: PathPatterns,
+    /// Those and their real paths, if a folder in one of them was a symlink when the config was loaded.
+    on_disk: Option<PathPatterns>,
 }
 
 /// Why conditions don't hold.
@@ -43,9 +51,11 @@ pub(super) enum Miss {
 pub(super) struct Inspection<'a> {
     pub(super) call: RuleCall<'a>,
     pub(super) base: &'a Base,
+    pub(super) disk: Option<&'a Disk>,
     all_names: &'a ArgumentNames,
     names: [OnceCell<Names<'a>>; 3],
     paths: OnceCell<Result<Vec<Reading<'a>>, String>>,
+    targets: OnceCell<Result<Vec<Reading<'static>>, String>>,
     hosts: OnceCell<Result<Vec<Endpoint>, String>>,
     commands: OnceCell<Result<Vec<Command>, String>>,
 }
@@ -53,7 +63,13 @@ pub(super) struct Inspection<'a> {
 const ARGUMENTS: Inputs = Inputs { arguments: true, claims: false };
 
 impl Conditions {
-    pub(super) fn compile(written: &ArgumentConditions, stance: Stance, at: &KeyPath, problems: &mut Problems) -> Self {
+    pub(super) fn compile(
+        written: &ArgumentConditions,
+        stance: Stance,
+        disks: &Disks,
+        at: &KeyPath,
+        problems: &mut Problems,
+    ) -> Self {
         let known_problems = problems.0.len();
         let digest = |key, patterns| Digest::of(&(key, patterns, stance == Stance::Allowing));
         let mut all = Vec::new();
@@ -61,8 +77,8 @@ impl Conditions {
             all.push((Digest::of(&"contains_secrets"), Condition::Secrets(wanted)));
         }
         if let Some(paths) = &written.paths {
-            let patterns = each(paths, at.key("paths"), problems, |path| PathPatterns::parse(path, stance));
-            all.push((digest("paths", paths), Condition::Paths(PathPatterns::new(patterns, stance))));
+            let patterns = Paths::compile(paths, stance, disks, at.key("paths"), problems);
+            all.push((digest("paths", paths), Condition::Paths(patterns)));
         }
         if let Some(hosts) = &written.hosts {
             all.push((
@@ -96,7 +112,7 @@ impl Conditions {
                     .map(|found| found == *wanted),
                 Condition::Paths(patterns) => {
                     evidence.answer(asking_of(Topic::Path).with(inspection.base.digest), ARGUMENTS, || {
-                        stance.judge(inspection.paths()?, |path| patterns.matches(path, inspection.base))
+                        patterns.hold(inspection, stance)
                     })
                 }
                 Condition::Hosts(patterns) => evidence.answer(asking_of(Topic::Host), ARGUMENTS, || {
@@ -122,7 +138,7 @@ impl Conditions {
         let implied = |(digest, condition): &(Digest, Condition)| {
             later.all.iter().any(|(other_digest, other)| match (condition, other) {
                 (Condition::Secrets(wanted), Condition::Secrets(other)) => wanted == other,
-                (Condition::Paths(patterns), Condition::Paths(other)) => patterns.cover(other),
+                (Condition::Paths(patterns), Condition::Paths(other)) => patterns.written.cover(&other.written),
                 (Condition::Hosts(patterns), Condition::Hosts(other)) => {
                     other.iter().all(|other| patterns.iter().any(|pattern| pattern.covers(other)))
                 }
@@ -133,6 +149,27 @@ impl Conditions {
             })
         };
         self.complete && later.complete && self.all.iter().all(implied)
+    }
+}
+
+impl Paths {
+    fn compile(paths: &[String], stance: Stance, disks: &Disks, at: KeyPath, problems: &mut Problems) -> Self {
+        let parse = |path: &str| PathPatterns::parse(path, stance);
+        let real = Vec::from_iter(paths.iter().filter_map(|path| disks.real_pattern(path)));
+        let all = || paths.iter().chain(&real).filter_map(|path| parse(path).ok()).collect();
+        Self {
+            written: PathPatterns::new(each(paths, at, problems, parse), stance),
+            on_disk: (!real.is_empty()).then(|| PathPatterns::new(all(), stance)),
+        }
+    }
+
+    /// Where a path leads on the disk is one more reading of it.
+    fn hold(&self, inspection: &Inspection<'_>, stance: Stance) -> Result<bool, String> {
+        let as_written = stance.judge(inspection.paths()?, |path| self.written.matches(path, inspection.base))?;
+        let is_settled = as_written == (stance == Stance::Restricting);
+        let Some(disk) = inspection.disk.filter(|_| !is_settled) else { return Ok(as_written) };
+        let patterns = self.on_disk.as_ref().unwrap_or(&self.written);
+        stance.judge(inspection.targets(disk)?, |target| patterns.matches(target, &disk.base))
     }
 }
 
@@ -153,9 +190,14 @@ impl Condition {
 }
 
 impl<'a> Inspection<'a> {
-    pub(super) fn new(call: RuleCall<'a>, all_names: &'a ArgumentNames, base: &'a Base) -> Self {
-        let (names, paths, hosts, commands) = Default::default();
-        Self { call, base, all_names, names, paths, hosts, commands }
+    pub(super) fn new(
+        call: RuleCall<'a>,
+        all_names: &'a ArgumentNames,
+        base: &'a Base,
+        disk: Option<&'a Disk>,
+    ) -> Self {
+        let (names, paths, targets, hosts, commands) = Default::default();
+        Self { call, base, disk, all_names, names, paths, targets, hosts, commands }
     }
 
     /// The names of this tool's arguments on a topic.
@@ -178,6 +220,11 @@ impl<'a> Inspection<'a> {
         self.values(&self.paths, Topic::Path, |found, paths| path::read(found, self.base, paths))
     }
 
+    fn targets(&self, disk: &Disk) -> Result<&[Reading<'static>], String> {
+        let mut follower = Follower::new();
+        self.values(&self.targets, Topic::Path, |found, targets| follower.read(found, self.base, disk, targets))
+    }
+
     fn hosts(&self) -> Result<&[Endpoint], String> {
         self.values(&self.hosts, Topic::Host, |found, hosts| host::read(&found.text).map(|host| hosts.push(host)))
     }
@@ -190,7 +237,7 @@ impl<'a> Inspection<'a> {
         &self,
         cell: &'s OnceCell<Result<Vec<T>, String>>,
         topic: Topic,
-        read: impl Fn(Found<'a>, &mut Vec<T>) -> Result<(), Flaw>,
+        mut read: impl FnMut(Found<'a>, &mut Vec<T>) -> Result<(), Flaw>,
     ) -> Result<&'s [T], String> {
         let values = cell.get_or_init(|| {
             let mut values = Vec::new();

@@ -46,6 +46,9 @@ const VERSION: u8 = 1;
 /// The question "does an argument name one of the guard's files?", which no config changes.
 const OWN_FILE: Digest = Digest(0);
 
+/// The question "does a path lead to one of them through a symlink?".
+const LINK_TO_OWN_FILE: Digest = Digest(1);
+
 impl Evidence {
     pub(crate) fn is_empty(&self) -> bool {
         self.answers.is_empty()
@@ -92,6 +95,11 @@ impl Evidence {
     pub(super) fn own_file(&mut self, work_out: impl FnOnce() -> bool) -> bool {
         let entry = (OWN_FILE, Answer::Yes);
         self.answers.contains(&entry) || work_out().then(|| self.answers.push(entry)).is_some()
+    }
+
+    /// A no is kept too, since the links may have changed by the time of a replay.
+    pub(super) fn link_to_own_file(&mut self, work_out: impl FnOnce() -> bool) -> bool {
+        self.answer(LINK_TO_OWN_FILE, Inputs::default(), || Ok(work_out())) == Ok(true)
     }
 
     /// How many answers an evaluation that starts now leaves as they are.

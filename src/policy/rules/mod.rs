@@ -7,6 +7,7 @@ mod evidence;
 mod expression;
 mod host;
 mod index;
+mod links;
 mod lint;
 mod names;
 mod own_files;
@@ -25,6 +26,7 @@ use self::conditions::{Inspection, Miss};
 use self::evidence::Digest;
 pub(crate) use self::evidence::Evidence;
 use self::index::Index;
+use self::links::Disks;
 use self::names::ArgumentNames;
 use self::own_files::OwnFiles;
 use self::path::Bases;
@@ -42,6 +44,7 @@ pub(crate) struct Rules {
     denies_by_default: bool,
     names: ArgumentNames,
     bases: Bases,
+    disks: Disks,
     own_files: OwnFiles,
 }
 
@@ -100,9 +103,10 @@ type Flaw = &'static str;
 impl Rules {
     /// `own_files` are the absolute paths of the guard's config, key and database.
     pub(crate) fn compile(settings: &Settings, own_files: &[PathBuf], problems: &mut Problems) -> Self {
+        let disks = Disks::new(&settings.upstreams);
         let mut rules = Vec::<Rule>::with_capacity(settings.rules.len());
         for (position, rule) in settings.rules.iter().enumerate() {
-            rules.push(Rule::compile(rule, rules.last(), &KeyPath::new("rules").index(position), problems));
+            rules.push(Rule::compile(rule, rules.last(), &disks, &KeyPath::new("rules").index(position), problems));
         }
         let compiled = Self {
             index: Index::new(&rules),
@@ -110,6 +114,7 @@ impl Rules {
             denies_by_default: settings.defaults.decision == Some(RuleDecision::Deny),
             names: ArgumentNames::new(&settings.tools),
             bases: Bases::new(&settings.upstreams, problems),
+            disks,
             own_files: OwnFiles::new(own_files),
         };
         lint::check(settings, &compiled, problems);
@@ -125,7 +130,8 @@ impl Rules {
     ) -> Ruling<'_> {
         let mut note = |line: std::fmt::Arguments<'_>| trace.as_mut().map(|trace| trace.push(line.to_string()));
         let inspection = self.inspect(call);
-        if evidence.own_file(|| self.own_files.named_in(&inspection)) {
+        if evidence.own_file(|| self.own_files.named_in(&inspection)) || self.own_files.linked_in(&inspection, evidence)
+        {
             note(format_args!("an argument names one of the guard's own files"));
             return Ruling::OwnFile;
         }
@@ -184,7 +190,7 @@ impl Rules {
         if *conditions == ArgumentConditions::default() {
             problems.add(at.clone(), "this has no condition, so it holds for every call");
         }
-        Conditions::compile(conditions, Stance::Allowing, at, problems)
+        Conditions::compile(conditions, Stance::Allowing, &self.disks, at, problems)
     }
 
     /// An error says why the arguments could not be read.
@@ -202,12 +208,18 @@ impl Rules {
     }
 
     fn inspect<'a>(&'a self, call: &RuleCall<'a>) -> Inspection<'a> {
-        Inspection::new(*call, &self.names, self.bases.of(call.tool.server))
+        Inspection::new(*call, &self.names, self.bases.of(call.tool.server), self.disks.of(call.tool.server))
     }
 }
 
 impl Rule {
-    fn compile(settings: &RuleSettings, previous: Option<&Self>, at: &KeyPath, problems: &mut Problems) -> Self {
+    fn compile(
+        settings: &RuleSettings,
+        previous: Option<&Self>,
+        disks: &Disks,
+        at: &KeyPath,
+        problems: &mut Problems,
+    ) -> Self {
         let RuleSettings { id, description, agents, tools, paths, hosts, commands, contains_secrets, when, .. } =
             settings.clone();
         let stance = match settings.decision {
@@ -233,7 +245,7 @@ impl Rule {
             )),
             agents: agents.into_iter().map(Wildcard::new).collect(),
             tools: tools.iter().map(|tool| NamePattern::new(tool)).collect(),
-            conditions: Conditions::compile(&conditions, stance, at, problems),
+            conditions: Conditions::compile(&conditions, stance, disks, at, problems),
         }
     }
 }

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 
 use super::arguments::{COMMAND_ARGUMENTS, Found, in_embedded_json};
 use super::conditions::Inspection;
+use super::evidence::Evidence;
+use super::links::Follower;
 use super::names::{Topic, is_source};
 use super::path::{self, Reading, Start, below, decode, fold, has_drive, is_file_uri};
 use crate::mcp::json::Json;
@@ -19,6 +21,9 @@ pub(super) struct OwnFiles {
 
 /// Under a key that is not for paths, a longer string is taken for content.
 const LONGEST_STRAY_PATH: usize = 4096;
+
+/// Reading a path takes many times its size in memory, and a `source` may hold a whole program.
+const LONGEST_PATH: usize = 256 << 10;
 
 impl OwnFiles {
     pub(super) fn new(files: &[PathBuf]) -> Self {
@@ -38,6 +43,20 @@ impl OwnFiles {
             let search = |json: Json<'_>| self.search_member(&key, json, inspection);
             search(value) || in_embedded_json(&key, value, search).unwrap_or_else(|| self.mentioned_in(value.raw()))
         })
+    }
+
+    /// Whether a path argument leads to one of the files through a symlink, or can't be followed.
+    pub(super) fn linked_in(&self, inspection: &Inspection<'_>, evidence: &mut Evidence) -> bool {
+        let Some((disk, args)) = inspection.disk.zip(inspection.call.args) else { return false };
+        let mut paths = Vec::new();
+        collect_paths(args, None, inspection, &mut paths);
+        !paths.is_empty()
+            && evidence.link_to_own_file(|| {
+                let (mut follower, mut targets) = (Follower::new(), Vec::new());
+                let followed =
+                    paths.into_iter().try_for_each(|it| follower.read(it, inspection.base, disk, &mut targets));
+                followed.is_err() || targets.iter().any(|it| self.paths.iter().any(|own| it.folded() == own))
+            })
     }
 
     /// Whether a resource's URI is a path to one of the files.
@@ -98,6 +117,16 @@ impl OwnFiles {
         path::read(found, inspection.base, &mut readings).ok()?;
         Some(readings.iter().any(|reading| self.paths.iter().any(|own| leads_to(reading, own, moves))))
     }
+}
+
+/// Gathers the paths in `value`, which lies under a key for `topic`. Unlike a rule's search, this
+/// goes on past an argument that it can't read.
+fn collect_paths<'a>(value: Json<'a>, topic: Option<Topic>, inspection: &Inspection<'_>, paths: &mut Vec<Found<'a>>) {
+    let text = topic.and_then(|_| value.as_str()).filter(|text| topic == Some(Topic::Path) || is_file_uri(text));
+    let text = text.filter(|text| text.len() <= LONGEST_PATH);
+    paths.extend(text.map(|text| Found { text, is_source: false, is_url: topic == Some(Topic::Host) }));
+    value.items().for_each(|item| collect_paths(item, topic, inspection, paths));
+    value.members().for_each(|(key, member)| collect_paths(member, inspection.topic_of(&key), inspection, paths));
 }
 
 /// A folder leads to the files in it when it is moved or copied.

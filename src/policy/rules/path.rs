@@ -1,4 +1,4 @@
-//! Every place that a server could take a path argument to mean. The disk is never consulted.
+//! Every place that a server could take a path argument to mean, by its text alone.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -100,6 +100,11 @@ pub(super) fn read<'a>(found: Found<'a>, base: &Base, readings: &mut Vec<Reading
 }
 
 impl Base {
+    /// For an upstream whose relative paths start at the absolute path `root`.
+    pub(super) fn at(root: &str) -> Self {
+        Self { root: Reading::absolute(root), is_upstream: true, ..Self::default() }
+    }
+
     fn is_windows(&self) -> bool {
         self.root.as_ref().is_some_and(|root| has_drive(&root.text))
     }
@@ -109,6 +114,10 @@ impl<'a> Reading<'a> {
     /// A path from config, if it is absolute.
     pub(super) fn absolute(path: &str) -> Option<Self> {
         Some(Self::new(with_slashes(path).into_owned().into(), &Base::default())).filter(|it| it.start == Start::Top)
+    }
+
+    pub(super) fn moved_if(self, is_source: bool) -> Self {
+        Self { is_source, ..self }
     }
 
     pub(super) fn text(&self) -> &str {

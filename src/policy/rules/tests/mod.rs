@@ -1,5 +1,7 @@
 mod commands;
 mod hosts;
+#[cfg(unix)]
+mod links;
 mod mistakes;
 mod paths;
 mod replay;
