@@ -96,7 +96,7 @@ pub use policy::{Code, Decision, Ruled, Verdict};
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub use proxy::stdio::fuzzing;
-pub use settings::{IntegrityMode, OutputMode, Per};
+pub use settings::{IntegrityMode, OutputMode, Per, Pii};
 
 /// The manual's Rust blocks.
 #[cfg(doctest)]

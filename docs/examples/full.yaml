@@ -58,6 +58,7 @@ audit:
   enabled: true
   redact: [ssn]
   redaction_placeholder: "[redacted]"
+  pii: [email]
   store_arguments: true
   store_results: true
   max_result_length: 2000
@@ -90,6 +91,7 @@ tests:
 
 output_security:
   mode: redact
+  pii: [card]
 
 tool_integrity:
   mode: explicit

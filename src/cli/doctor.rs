@@ -1,5 +1,6 @@
 //! `doctor`: what would keep the guard from working, or make it weaker than it looks.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use sea_orm::{ConnectionTrait, DatabaseConnection, DbBackend, EntityTrait, Statement};
@@ -10,6 +11,7 @@ use crate::clock::Clock;
 use crate::config::{Config, Needs};
 use crate::guard::drift::Drift;
 use crate::key::Key;
+use crate::redact::too_plain_to_mask;
 use crate::settings::{Mode, OutputMode, Settings, Unidentified, UpstreamSettings};
 use crate::store::entities::meta;
 use crate::store::{self, Connections};
@@ -34,6 +36,7 @@ impl Command {
         })?;
         let (settings, mut findings) = (config.settings(), Findings::default());
         let whole = Config::load_for(&options.config, Needs::ALL);
+        let mut plain = BTreeSet::from_iter(whole.iter().flat_map(|whole| too_plain_to_mask(whole.settings())));
         findings.add_result(
             "config",
             whole.map(|whole| format!("{} is valid, policy {}", options.config.display(), whole.digest())),
@@ -47,7 +50,13 @@ impl Command {
             // A variable that it lacks has been reported.
             if let Ok(config) = Config::load_for(&options.config, Needs::STORE.with_upstream(name)) {
                 findings.add_result(format_args!("upstream {name}"), upstream(&config.settings().upstreams[name]));
+                plain.extend(too_plain_to_mask(config.settings()));
             }
+        }
+        for place in plain {
+            let advice =
+                "is too plain to mask wherever it appears, since ordinary text would match; use a random value";
+            findings.add(Level::Warning, "secrets", format_args!("{place} {advice}"));
         }
         findings.report(options.output)
     }

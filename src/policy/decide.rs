@@ -198,7 +198,9 @@ fn check_mask(mutating: bool, facts: &Facts, trace: &mut Trace) -> Step {
     if mutating && facts.has_mask {
         trace.note(format_args!("secrets: the arguments of a mutating call hold a mask"));
         let reason = "The arguments hold a [REDACTED:...] mask, which would be written over the real secret. \
-                      Make the change without touching the masked part.";
+                      The file still has the real value. Edit only the lines around it, with a tool that replaces \
+                      or appends text, and keep the mask out of both the old text and the new. If the whole file \
+                      must be rewritten, or the secret itself changed, ask the user to do it.";
         return Err(Decision::deny(Code::Denied, reason.into()).into());
     }
     Ok(())

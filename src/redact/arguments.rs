@@ -1,6 +1,6 @@
 //! Looking for secrets in a call's arguments, and masking fields before the call goes on.
 
-use super::Redactor;
+use super::{Redactor, name_of};
 use crate::mcp::json::{Edits, Json, Kind};
 use crate::secrets::{Exemptions, MARKER_PREFIX};
 
@@ -30,9 +30,9 @@ fn each_string<'a>(value: Json<'a>, key: Option<&str>, visit: &mut impl FnMut(Js
     match value.kind() {
         Kind::String => visit(value, key),
         Kind::Array => value.items().for_each(|item| each_string(item, key, visit)),
-        Kind::Object => value.entries().for_each(|(key, value)| {
+        Kind::Object => value.entries().for_each(|(key, member)| {
             visit(key, None);
-            each_string(value, key.as_str().as_deref(), visit);
+            each_string(member, key.as_str().map(|key| name_of(value, key)).as_deref(), visit);
         }),
         _ => {}
     }

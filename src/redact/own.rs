@@ -1,44 +1,62 @@
-//! The credentials that are written in the config.
+//! The credentials that are written in the config, and are masked wherever they turn up.
 
 use std::borrow::Cow;
 use std::path::Path;
 
 use url::Url;
 
+use crate::secrets::{Role, is_credential};
 use crate::settings::{Secret, Settings, UpstreamSettings};
 
-const WORDS: &[&str] = &["auth", "cookie", "credential", "key", "passw", "secret", "token", "-pat"];
+/// A value of the config that is a credential.
+pub(super) struct Credential<'s> {
+    /// Where it is in the config.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only `doctor` names it"))]
+    place: String,
+    pub(super) value: Cow<'s, str>,
+}
 
-pub(super) fn secrets(settings: &Settings) -> Vec<Cow<'_, str>> {
-    let tokens = settings.agents.values().filter_map(|agent| agent.token.as_ref());
-    let hooks = settings.approval.notify.iter().flat_map(|hook| hook.secret.iter().chain([&hook.url]));
-    let jwt = settings.jwt.iter().filter_map(|jwt| jwt.secret.as_ref());
-    let whole = tokens.chain(hooks).chain(jwt).map(|secret| without_scheme(secret.expose()).into());
-    whole.chain(settings.upstreams.values().flat_map(of_upstream)).collect()
+pub(super) fn credentials(settings: &Settings) -> Vec<Credential<'_>> {
+    let tokens = settings.agents.iter().map(|(name, agent)| (format!("agents.{name}.token"), agent.token.as_ref()));
+    let hooks = settings.approval.notify.iter().flat_map(|hook| [hook.secret.as_ref(), Some(&hook.url)]);
+    let hooks = hooks.map(|secret| ("approval.notify".into(), secret));
+    let jwt = settings.jwt.iter().map(|jwt| ("jwt.secret".into(), jwt.secret.as_ref()));
+    let whole = tokens
+        .chain(hooks)
+        .chain(jwt)
+        .filter_map(|(place, secret)| Some(Credential { place, value: without_scheme(secret?.expose()).into() }));
+    whole.chain(settings.upstreams.iter().flat_map(|(name, upstream)| of_upstream(name, upstream))).collect()
+}
+
+/// Where the config holds a credential that ordinary text would match, and that is therefore not looked for.
+#[cfg(feature = "cli")]
+pub(crate) fn too_plain_to_mask(settings: &Settings) -> impl Iterator<Item = String> {
+    let is_plain = |value: &str| !value.is_empty() && crate::secrets::is_too_plain(value);
+    credentials(settings).into_iter().filter(move |it| is_plain(&it.value)).map(|it| it.place)
 }
 
 /// These count by their names: masking the value of `LOG_LEVEL` or `HOME` would ruin ordinary results.
-fn of_upstream(upstream: &UpstreamSettings) -> Vec<Cow<'_, str>> {
-    let tables = upstream.headers.iter().chain(&upstream.env).map(|(name, value)| (&**name, value.expose()));
-    let flags = upstream.args.iter().enumerate().filter(|(_, arg)| arg.starts_with('-')).filter_map(|(at, flag)| {
-        let next = upstream.args.get(at + 1).filter(|next| !next.starts_with('-'));
-        flag.split_once('=').or_else(|| Some((&**flag, &**next?)))
-    });
-    let named = tables.chain(flags).filter(|(name, value)| is_credential(name, value));
-    let mut secrets = Vec::from_iter(named.map(|(_, value)| without_scheme(value).into()));
-    if let Some(url) = upstream.url.as_ref().map(Secret::expose).and_then(|url| Url::parse(url).ok()) {
-        let in_query = url.query_pairs().filter(|(name, value)| is_credential(name, value));
-        secrets.extend(in_query.map(|(_, value)| value.into_owned().into()));
+fn of_upstream<'s>(server: &str, upstream: &'s UpstreamSettings) -> Vec<Credential<'s>> {
+    let mut found = Vec::new();
+    let mut consider = |table: &str, name: &str, value: Cow<'s, str>| {
+        let is_file = value.starts_with('/') && Path::new(&*value).exists();
+        if Role::of(name).is_some_and(|role| is_credential(role, &value)) && !is_file {
+            found.push(Credential { place: format!("{name} in upstreams.{server}.{table}"), value });
+        }
+    };
+    for (table, values) in [("headers", &upstream.headers), ("env", &upstream.env)] {
+        values.iter().for_each(|(name, value)| consider(table, name, without_scheme(value.expose()).into()));
     }
-    secrets
-}
-
-fn is_credential(name: &str, value: &str) -> bool {
-    let name = name.to_ascii_lowercase().replace('_', "-").replace("authorization", "auth").replace("author", "");
-    let describes_one = ["-path", "-file", "-dir", "-url", "-sock", "-type", "-mode", "-method"];
-    WORDS.iter().any(|word| name.contains(word))
-        && !describes_one.iter().any(|end| name.ends_with(end))
-        && !(value.starts_with('/') && Path::new(value).exists())
+    for (at, arg) in upstream.args.iter().enumerate() {
+        let next = upstream.args.get(at + 1).filter(|next| arg.starts_with('-') && !next.starts_with('-'));
+        if let Some((name, value)) = arg.split_once('=').or_else(|| Some((arg, next?))) {
+            consider("args", name, without_scheme(value).into());
+        }
+    }
+    if let Some(url) = upstream.url.as_ref().map(Secret::expose).and_then(|url| Url::parse(url).ok()) {
+        url.query_pairs().for_each(|(name, value)| consider("url", &name, value.into_owned().into()));
+    }
+    found
 }
 
 fn without_scheme(credential: &str) -> &str {
@@ -57,9 +75,21 @@ mod tests {
             upstreams.a = { url = "https://a.example/?api_key=one&tenant=acme", headers.Authorization = "Bearer two" }
             upstreams.b.command = "b"
             upstreams.b.args = ["--api-key", "three", "--token=four", "--auth-type", "browser", "--no-auth", "-v"]
-            upstreams.b.env = { GIT_AUTHOR_NAME = "Jo", GITHUB_PAT = "five", KEY_FILE = "a.pem" }
+            [upstreams.b.env]
+            GITHUB_PAT = "five5555"
+            GIT_AUTHOR_NAME = "Jo"
+            KEY_FILE = "a.pem"
+            KEYCLOAK_REALM = "acme-staff-2"
+            AWS_ACCESS_KEY_ID = "shown-in-links-7"
+            TOKENIZERS_PARALLELISM = "false"
+            REQUIRE_TOKEN = "true"
+            SORT_KEY = "created_at_utc"
+            AUTH = "azure-default-chain"
+            GOOGLE_APPLICATION_CREDENTIALS = "./keys/service-account.json"
             "#,
         );
-        assert_eq!(super::secrets(config.unwrap().settings()), ["two", "one", "five", "three", "four"]);
+        let config = config.unwrap();
+        let values = Vec::from_iter(super::credentials(config.settings()).into_iter().map(|it| it.value));
+        assert_eq!(values, ["two", "one", "five5555", "three", "four"]);
     }
 }

@@ -1,6 +1,7 @@
 //! Masking secrets in a server's message. Only the bytes of a match change.
 
-use super::Redactor;
+use super::blob::Blob;
+use super::{Redactor, name_of};
 use crate::mcp::json::{Edits, Json, Kind};
 use crate::mcp::meta;
 use crate::secrets::{Exemptions, MARKER_PREFIX};
@@ -11,9 +12,6 @@ const ROUND_TRIP_KEYS: &[&str] =
 
 /// Below these keys the tool writes what it likes, and no key has a meaning to the protocol.
 const PAYLOAD_KEYS: &[&str] = &["structuredContent", "content", "contents", "messages", "error", "data"];
-
-/// Shorter data is scanned like any text: some keys are valid base64.
-const SHORTEST_MEDIA: usize = 256;
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Masked {
@@ -44,7 +42,11 @@ impl Redactor {
 
     /// `value` as it was written, with every secret masked.
     pub(crate) fn without_secrets(&self, value: Json<'_>) -> String {
-        let (mut edits, exempt, masked) = (Edits::default(), &Exemptions::NONE, Masked::default());
+        self.masked_json(value, &Exemptions::NONE)
+    }
+
+    pub(super) fn masked_json(&self, value: Json<'_>, exempt: &Exemptions) -> String {
+        let (mut edits, masked) = (Edits::default(), Masked::default());
         Walk { redactor: self, exempt, constrained: &[], edits: &mut edits, masked }.value(value, None, Place::Payload);
         edits.apply(value).into_owned()
     }
@@ -84,10 +86,6 @@ impl Walk<'_> {
         let key = &*key.as_str().unwrap_or_default();
         let is_constrained = |key: &str| self.constrained.iter().any(|name| name == key);
         let place = match place {
-            _ if is_media(object, key, value) => {
-                self.masked.spared_text = true;
-                return;
-            }
             Place::Protocol if value.kind() == Kind::String && ROUND_TRIP_KEYS.contains(&key) => {
                 self.masked.spared_text = true;
                 return;
@@ -97,13 +95,20 @@ impl Walk<'_> {
             Place::Structured { constrained } => Place::Structured { constrained: constrained || is_constrained(key) },
             place => place,
         };
-        self.value(value, Some(key), place);
+        let blob = Blob::of(object, key, value);
+        if let Some((masked, count)) = blob.and_then(|blob| blob.masked(&self.redactor.replies, self.exempt)) {
+            self.edits.replace(value.span(), masked);
+            self.masked.count += count;
+        } else if blob.is_some_and(Blob::is_media) {
+            self.masked.spared_text = true;
+        } else {
+            self.value(value, Some(&name_of(object, key.into())), place);
+        }
     }
 
     fn string(&mut self, string: Json<'_>, key: Option<&str>, place: Place) {
         let start = string.span().start + 1;
-        for finding in
-            self.redactor.detector.find_in_json_string(string.raw_str().unwrap_or_default(), key, self.exempt)
+        for finding in self.redactor.replies.find_in_json_string(string.raw_str().unwrap_or_default(), key, self.exempt)
         {
             let range = start + finding.range.start..start + finding.range.end;
             self.edits.replace(range, [MARKER_PREFIX, finding.kind, "]"].concat());
@@ -111,16 +116,4 @@ impl Walk<'_> {
             self.masked.breaks_schema |= place == Place::Structured { constrained: true };
         }
     }
-}
-
-/// Whether this member is the base64 of an image, a sound or a blob.
-fn is_media(object: Json<'_>, key: &str, value: Json<'_>) -> bool {
-    let kind = || object.get_str("type").unwrap_or_default();
-    let labelled = match key {
-        "data" => ["image", "audio", "blob"].contains(&&*kind()),
-        "blob" => object.get("uri").is_some(),
-        _ => false,
-    };
-    let is_base64 = |all, byte: u8| all & (byte.is_ascii_alphanumeric() | matches!(byte, b'+' | b'/' | b'=' | b'\\'));
-    labelled && value.raw_str().is_some_and(|text| text.len() >= SHORTEST_MEDIA && text.bytes().fold(true, is_base64))
 }

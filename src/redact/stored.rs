@@ -1,28 +1,14 @@
 //! JSON as it is stored: compact, redacted by key and by the detector, and only then cut short.
 
+use std::borrow::Cow;
+
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::Redactor;
+use super::blob::Blob;
+use super::{Redactor, name_of};
 use crate::mcp::json::{Document, Json, Kind, Strictness, write_list, write_string};
-use crate::secrets::{Exemptions, MARKER_PREFIX};
-
-/// A key that ends in one of these is redacted, whatever its case and separators.
-const BUILT_IN_KEYS: &[&str] = &[
-    "password",
-    "passwd",
-    "passphrase",
-    "token",
-    "secret",
-    "apikey",
-    "accesskey",
-    "privatekey",
-    "secretkey",
-    "authorization",
-    "cookie",
-    "credential",
-    "credentials",
-];
+use crate::secrets::{Exemptions, MARKER_PREFIX, Role};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -45,6 +31,8 @@ pub(crate) enum Scan {
 
 impl Redactor {
     pub(crate) fn for_storage(&self, value: Json<'_>, max_length: usize, scan: Scan) -> Redacted {
+        // An earlier scan may not have looked for the same personal data.
+        let scan = if self.trail.finds_personal_data() { Scan::Needed } else { scan };
         let mut writer = Writer { redactor: self, max_length, scan, inside_string: false, altered: false };
         let mut text = String::with_capacity(value.raw().len().min(max_length));
         writer.value(&mut text, value, None);
@@ -73,18 +61,25 @@ impl Writer<'_> {
             _ if room == 0 => {}
             Kind::String => self.string(out, value, key, room),
             Kind::Array => write_list(out, '[', value.items().take(room), ']', |out, item| self.value(out, item, key)),
-            Kind::Object => write_list(out, '{', value.entries().take(room), '}', |out, (key, value)| {
+            Kind::Object => write_list(out, '{', value.entries().take(room), '}', |out, (key, member)| {
                 self.value(out, key, None);
                 out.push(':');
-                let key = key.as_str().unwrap_or_default();
-                if self.redactor.keys.contains(&key) {
-                    out.push_str(&self.redactor.placeholder);
-                    self.altered = true;
-                } else {
-                    self.value(out, value, Some(&key));
-                }
+                self.member(out, value, key.as_str().unwrap_or_default(), member);
             }),
             _ => out.push_str(value.raw()),
+        }
+    }
+
+    fn member<'a>(&mut self, out: &mut String, object: Json<'a>, key: Cow<'a, str>, value: Json<'a>) {
+        let masked_blob = || Blob::of(object, &key, value)?.masked(&self.redactor.trail, &Exemptions::NONE);
+        if self.redactor.keys.contains(&key) {
+            out.push_str(&self.redactor.placeholder);
+            self.altered = true;
+        } else if let Some((masked, _)) = masked_blob() {
+            out.push_str(&masked);
+            self.altered = true;
+        } else {
+            self.value(out, value, Some(&name_of(object, key)));
         }
     }
 
@@ -95,7 +90,7 @@ impl Writer<'_> {
         let mut copied = 0;
         out.push('"');
         if self.scan == Scan::Needed {
-            for finding in self.redactor.detector.find_in_json_string(raw, key, &Exemptions::NONE) {
+            for finding in self.redactor.trail.find_in_json_string(raw, key, &Exemptions::NONE) {
                 out.extend([&raw[copied..finding.range.start], MARKER_PREFIX, finding.kind, "]"]);
                 (copied, self.altered) = (finding.range.end, true);
             }
@@ -140,8 +135,7 @@ impl SecretKeys {
                 !c.is_alphanumeric() || (!c.is_uppercase() && key[at..].starts_with(char::is_uppercase))
             })
         };
-        let last = key.chars().rfind(|c| c.is_alphanumeric()).unwrap_or_default().to_ascii_lowercase();
-        BUILT_IN_KEYS.iter().any(|word| word.ends_with(last) && start_of_ending(key, word).is_some())
+        Role::of(key).is_some_and(Role::is_never_stored)
             || self.0.iter().any(|word| start_of_ending(key, word).is_some_and(starts_word))
     }
 }

@@ -77,6 +77,9 @@ schema! {
         /// Keys whose values are never stored, besides the built-in ones.
         pub(crate) redact: Vec<String>,
         pub(crate) redaction_placeholder: String,
+        /// Personal data that is masked in the trail, besides that of `output_security.pii`.
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        pub(crate) pii: Vec<Pii>,
         pub(crate) store_arguments: bool,
         /// By default true in-process and false for upstreams.
         pub(crate) store_results: Option<bool>,
@@ -116,6 +119,25 @@ schema! {
         /// The operator's own kinds of secret: a name and a regular expression each. A group
         /// named `secret` narrows the mask.
         pub(crate) patterns: Table<String>,
+        /// Personal data that is masked in replies and in the trail.
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        pub(crate) pii: Vec<Pii>,
+    }
+
+    /// A kind of personal data.
+    #[derive(Copy, Eq)]
+    #[non_exhaustive]
+    pub enum Pii {
+        /// An email address.
+        Email,
+        /// A telephone number.
+        Phone,
+        /// The number of a payment card.
+        Card,
+        /// An international bank account number.
+        Iban,
+        /// A US Social Security number.
+        Ssn,
     }
 
     /// What happens to a result that holds a secret.
@@ -178,6 +200,7 @@ impl Default for AuditSettings {
             enabled: true,
             redact: Vec::new(),
             redaction_placeholder: "[redacted]".into(),
+            pii: Vec::new(),
             store_arguments: true,
             store_results: None,
             max_arguments_length: 8192,

@@ -20,6 +20,7 @@ mod identity;
 mod integrity;
 mod layering;
 mod limits;
+mod masking;
 #[cfg(all(feature = "cli", target_os = "linux"))]
 mod memory;
 mod model;

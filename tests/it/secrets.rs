@@ -113,10 +113,15 @@ async fn a_mask_that_would_break_the_output_schema_makes_the_result_an_error() {
     assert!(kept.get("isError").is_none() && kept["structuredContent"]["free"].as_str().unwrap().starts_with(MASK));
     let broken = json!({ "strict": [fake_key(3)] });
     for result in [
+        json!({ "structuredContent": broken }),
         json!({ "content": [], "structuredContent": broken }),
         json!({ "content": [], "structuredContent": broken, "isError": false }),
+        json!({ "structuredContent": broken, "isError": false, "content": text_result(&broken.to_string())["content"] }),
     ] {
-        assert_eq!(echo(result).await, json!({ "content": [], "isError": true }));
+        let error = echo(result).await;
+        assert!(error["isError"] == true && error.get("structuredContent").is_none(), "{error}");
+        let said = error["content"].to_string();
+        assert!(said.contains("The call ran") && said.matches(MASK).count() == 1, "{said}");
     }
 }
 

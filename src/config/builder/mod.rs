@@ -10,7 +10,7 @@ pub use self::parts::{Agent, ContextRule, Jwt, Rate, Rule, Tool};
 use super::{Config, ConfigError, source};
 use crate::settings::problem::{KeyPath, Problems};
 use crate::settings::{
-    Forever, IntegrityMode, Mode, NotifyFormat, NotifySettings, OutputMode, RateLimit, Retention, RuleDecision,
+    Forever, IntegrityMode, Mode, NotifyFormat, NotifySettings, OutputMode, Pii, RateLimit, Retention, RuleDecision,
     Settings, Unidentified,
 };
 
@@ -134,6 +134,8 @@ impl ConfigBuilder {
         fn audit(enabled: bool) { this.settings.audit.enabled = enabled; }
         /// Keys whose values are never stored, besides the built-in ones.
         fn redact_keys(keys: impl IntoIterator<Item: Into<String>>) { this.settings.audit.redact.extend(strings(keys)); }
+        /// Masks these kinds of personal data in the trail alone.
+        fn audit_pii(kinds: impl IntoIterator<Item = Pii>) { this.settings.audit.pii.extend(kinds); }
         /// Whether records hold a call's redacted arguments. By default they do.
         fn store_arguments(store: bool) { this.settings.audit.store_arguments = store; }
         /// Whether records hold the start of a call's redacted result. By default they do.
@@ -149,6 +151,8 @@ impl ConfigBuilder {
 
         /// What happens to a result that holds a secret. By default the secret is masked.
         fn output_security(mode: OutputMode) { this.settings.output_security.mode = mode; }
+        /// Masks these kinds of personal data in replies and in the trail.
+        fn pii(kinds: impl IntoIterator<Item = Pii>) { this.settings.output_security.pii.extend(kinds); }
         /// Adds a kind of secret. A group named `secret` in the regular expression narrows the mask.
         fn secret_pattern(kind: impl Into<String>, regex: impl Into<String>) {
             this.settings.output_security.patterns.insert(kind.into(), regex.into());

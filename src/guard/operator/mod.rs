@@ -30,6 +30,7 @@ impl Guard {
 
     /// What a person typed, fit to be stored. `None` if that was nothing.
     fn operator_text(&self, text: &str, length: usize) -> Option<String> {
-        Some(self.config().redactor().storable(text.trim(), length).into_owned()).filter(|text| !text.is_empty())
+        Some(self.config().redactor().storable_from_operator(text.trim(), length).into_owned())
+            .filter(|text| !text.is_empty())
     }
 }

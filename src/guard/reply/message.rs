@@ -10,7 +10,7 @@ use crate::mcp::method;
 use crate::mcp::reply::{self, Reply};
 use crate::policy::pattern::Name;
 use crate::policy::{Code, TargetKind};
-use crate::redact::{Scan, turn_into_error};
+use crate::redact::Scan;
 use crate::settings::OutputMode;
 
 pub(super) enum Inspected {
@@ -77,7 +77,7 @@ impl Inspector {
             structured.and(running).and_then(|running| running.version.as_ref()).map(|version| &*version.constrained);
         let masked = self.exchange.config.redactor().mask(reply.root, exempt, constrained.unwrap_or_default(), edits);
         if let Some(result) = structured.filter(|_| masked.breaks_schema) {
-            turn_into_error(result, edits);
+            self.exchange.config.redactor().turn_into_error(result, exempt, edits);
         }
         let is_clean = masked.count == 0 && exempt.is_none() && !masked.spared_text;
         Findings { secrets: masked.count, scan: if is_clean { Scan::FoundNothing } else { Scan::Needed } }
