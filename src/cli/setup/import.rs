@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::client_file::{Server, unique};
 use super::references::{Piece, pieces, variable_name};
 use crate::config::source::env_file;
-use crate::secrets::{Detector, Exemptions};
+use crate::secrets::{Detector, Exemptions, Role};
 use crate::text;
 
 #[derive(Default)]
@@ -27,19 +27,15 @@ pub(super) struct Import {
     taken: HashSet<String>,
 }
 
-/// Names of flags and parameters that take a credential.
-const CREDENTIAL: &str = r"(?i:token|secret|pass(?:word|wd)?|key|auth\w*|credentials?|header)";
-
-/// A credential that the detector has no family for: after its name, in a URL, or a long run with digits.
+/// A credential that the detector has no family for: in a URL, or a long run with digits.
 static MAY_BE_SECRET: LazyLock<Regex> = LazyLock::new(|| {
-    let pattern = format!(
-        r"{CREDENTIAL}\W?\s*[=:]\s*[^\s\x00]|://[^/\x00]*@|[[:alnum:]]{{10}}[[:alpha:]]*\d[[:alnum:]]{{9}}|[[:xdigit:]-]{{32}}"
-    );
-    Regex::new(&pattern).expect("the pattern is valid")
+    Regex::new(r"://[^/\x00]*@|[[:alnum:]]{10}[[:alpha:]]*\d[[:alnum:]]{9}|[[:xdigit:]-]{32}")
+        .expect("the pattern is valid")
 });
 
-static CREDENTIAL_FLAG: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(&format!(r"^-[\w-]*{CREDENTIAL}$")).expect("the pattern is valid"));
+/// A name that is given a value which is written out.
+static NAME: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"([\w-]+)\W?\s*[=:]\s*[^\s\x00]").expect("the pattern is valid"));
 
 static DETECTOR: LazyLock<Option<Detector>> = LazyLock::new(|| Detector::new(&[], &[]).ok());
 
@@ -95,7 +91,9 @@ impl Import {
     }
 
     fn args(&mut self, server: &Server, args: &[String]) -> Vec<String> {
-        let after_flag = [false].into_iter().chain(args.iter().map(|arg| CREDENTIAL_FLAG.is_match(arg)));
+        let after_flag = [false]
+            .into_iter()
+            .chain(args.iter().map(|arg| arg.starts_with('-') && !arg.contains('=') && may_name_secret(arg)));
         let values = args.iter().zip(after_flag).map(|(arg, after_flag)| {
             let secret = after_flag && !arg.starts_with('-') && !arg.contains("${") || may_be_secret(server, arg);
             self.value(server, arg, secret.then_some("arg"))
@@ -210,8 +208,16 @@ fn may_be_secret(server: &Server, value: &str) -> bool {
         Piece::Reference(_) => "\0".into(),
     }));
     let is_path = server.text("command").is_some() && Path::new(value).is_absolute();
-    !is_path && MAY_BE_SECRET.is_match(&written)
+    // Each search starts inside the last match, whose value may be the next name: `--env=TOKEN=a`.
+    let mut names =
+        std::iter::successors(NAME.captures(&written), |last| NAME.captures_at(&written, last.get(1)?.end()));
+    !is_path && (MAY_BE_SECRET.is_match(&written) || names.any(|name| may_name_secret(&name[1])))
         || DETECTOR.as_ref().is_none_or(|detector| !detector.find(&written, &Exemptions::NONE).is_empty())
+}
+
+/// Any header may carry a credential.
+fn may_name_secret(name: &str) -> bool {
+    Role::of(name).is_some() || name.to_ascii_lowercase().ends_with("header")
 }
 
 /// Some clients take a whole command line as `command`.

@@ -1,6 +1,7 @@
 //! The `mcp-guard` binary, run as a user runs it.
 
 mod config;
+mod credentials;
 mod operate;
 mod server;
 mod setup;

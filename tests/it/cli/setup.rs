@@ -57,7 +57,7 @@ fn the_examples_in_a_new_config_are_valid() {
     project.ok("init");
     let setting = regex::Regex::new(r"(?m)^# (\[|[\w.]+ = )").unwrap();
     project.write("mcp-guard.toml", &setting.replace_all(&project.read("mcp-guard.toml"), "$1"));
-    project.run("config validate --no-secrets").exits(0).says("1 rule, 2 upstreams");
+    project.run("config validate --no-secrets").exits(0).says("2 rules, 2 upstreams");
 }
 
 #[test]
