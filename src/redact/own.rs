@@ -1,30 +1,33 @@
 //! The credentials that are written in the config, and are masked wherever they turn up.
 
-use std::borrow::Cow;
 use std::path::Path;
 
 use url::Url;
 
-use crate::secrets::{Role, is_credential};
+use crate::secrets::is_credential;
 use crate::settings::{Secret, Settings, UpstreamSettings};
 
 /// A value of the config that is a credential.
-pub(super) struct Credential<'s> {
+pub(super) struct Credential {
     /// Where it is in the config.
     #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only `doctor` names it"))]
     place: String,
-    pub(super) value: Cow<'s, str>,
+    pub(super) value: String,
 }
 
-pub(super) fn credentials(settings: &Settings) -> Vec<Credential<'_>> {
+impl Credential {
+    fn new(place: String, written: &str) -> Self {
+        Self { place, value: after_scheme(written).unwrap_or(written).into() }
+    }
+}
+
+pub(super) fn credentials(settings: &Settings) -> Vec<Credential> {
     let tokens = settings.agents.iter().map(|(name, agent)| (format!("agents.{name}.token"), agent.token.as_ref()));
     let hooks = settings.approval.notify.iter().flat_map(|hook| [hook.secret.as_ref(), Some(&hook.url)]);
     let hooks = hooks.map(|secret| ("approval.notify".into(), secret));
     let jwt = settings.jwt.iter().map(|jwt| ("jwt.secret".into(), jwt.secret.as_ref()));
-    let whole = tokens
-        .chain(hooks)
-        .chain(jwt)
-        .filter_map(|(place, secret)| Some(Credential { place, value: without_scheme(secret?.expose()).into() }));
+    let whole =
+        tokens.chain(hooks).chain(jwt).filter_map(|(place, secret)| Some(Credential::new(place, secret?.expose())));
     whole.chain(settings.upstreams.iter().flat_map(|(name, upstream)| of_upstream(name, upstream))).collect()
 }
 
@@ -36,32 +39,34 @@ pub(crate) fn too_plain_to_mask(settings: &Settings) -> impl Iterator<Item = Str
 }
 
 /// These count by their names: masking the value of `LOG_LEVEL` or `HOME` would ruin ordinary results.
-fn of_upstream<'s>(server: &str, upstream: &'s UpstreamSettings) -> Vec<Credential<'s>> {
+fn of_upstream(server: &str, upstream: &UpstreamSettings) -> Vec<Credential> {
     let mut found = Vec::new();
-    let mut consider = |table: &str, name: &str, value: Cow<'s, str>| {
-        let is_file = value.starts_with('/') && Path::new(&*value).exists();
-        if Role::of(name).is_some_and(|role| is_credential(role, &value)) && !is_file {
-            found.push(Credential { place: format!("{name} in upstreams.{server}.{table}"), value });
+    let mut consider = |table: &str, name: &str, value: &str| {
+        let is_file = value.starts_with('/') && Path::new(value).exists();
+        if after_scheme(value).is_some() || is_credential(name, value) && !is_file {
+            found.push(Credential::new(format!("{name} in upstreams.{server}.{table}"), value));
         }
     };
     for (table, values) in [("headers", &upstream.headers), ("env", &upstream.env)] {
-        values.iter().for_each(|(name, value)| consider(table, name, without_scheme(value.expose()).into()));
+        values.iter().for_each(|(name, value)| consider(table, name, value.expose()));
     }
     for (at, arg) in upstream.args.iter().enumerate() {
         let next = upstream.args.get(at + 1).filter(|next| arg.starts_with('-') && !next.starts_with('-'));
         if let Some((name, value)) = arg.split_once('=').or_else(|| Some((arg, next?))) {
-            consider("args", name, without_scheme(value).into());
+            consider("args", name, value);
         }
     }
     if let Some(url) = upstream.url.as_ref().map(Secret::expose).and_then(|url| Url::parse(url).ok()) {
-        url.query_pairs().for_each(|(name, value)| consider("url", &name, value.into_owned().into()));
+        url.query_pairs().for_each(|(name, value)| consider("url", &name, &value));
     }
     found
 }
 
-fn without_scheme(credential: &str) -> &str {
-    let is_scheme = |word: &str| ["bearer", "basic", "token"].iter().any(|scheme| scheme.eq_ignore_ascii_case(word));
-    credential.split_once(' ').filter(|(first, _)| is_scheme(first)).map_or(credential, |(_, rest)| rest.trim())
+/// The `x` of `Bearer x`, which is a credential under any name.
+fn after_scheme(value: &str) -> Option<&str> {
+    let (scheme, rest) = value.split_once(' ')?;
+    let is_known = ["bearer", "basic", "token"].iter().any(|known| known.eq_ignore_ascii_case(scheme));
+    Some(rest.trim()).filter(|rest| is_known && !rest.contains(' '))
 }
 
 #[cfg(test)]
@@ -77,6 +82,8 @@ mod tests {
             upstreams.b.args = ["--api-key", "three", "--token=four", "--auth-type", "browser", "--no-auth", "-v"]
             [upstreams.b.env]
             GITHUB_PAT = "five5555"
+            AUTH_HEADER = "Bearer six"
+            OPENAIKEY = "k7Qz2mXv9RtB"
             GIT_AUTHOR_NAME = "Jo"
             KEY_FILE = "a.pem"
             KEYCLOAK_REALM = "acme-staff-2"
@@ -90,6 +97,6 @@ mod tests {
         );
         let config = config.unwrap();
         let values = Vec::from_iter(super::credentials(config.settings()).into_iter().map(|it| it.value));
-        assert_eq!(values, ["two", "one", "five5555", "three", "four"]);
+        assert_eq!(values, ["two", "one", "six", "five5555", "k7Qz2mXv9RtB", "three", "four"]);
     }
 }

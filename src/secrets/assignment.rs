@@ -1,4 +1,4 @@
-//! Reads what is assigned to a name, in the syntax of any config file, command line or language.
+//! Finds where the value after a name ends, and how surely it is a literal.
 //!
 //! Nothing here knows which language it reads, or where a line starts. So the same code serves a
 //! file, a diff of it, a numbered listing and a log line that quotes it.
@@ -7,7 +7,8 @@ use std::ops::Range;
 
 use super::{
     names,
-    reader::{Reader, alnum, base64url, token68},
+    operator::{Lead, Operator},
+    reader::{Reader, alnum, dotted, is_blank, is_quote, token68},
 };
 
 /// A value is judged by this many characters, so saying no takes bounded time.
@@ -28,6 +29,8 @@ pub(super) enum Syntax {
 #[derive(Clone, Copy)]
 pub(super) struct Assignment<'t> {
     pub(super) syntax: Syntax,
+    /// It belongs to a member of a JSON object, which is more often data than config.
+    pub(super) is_member: bool,
     start: Reader<'t>,
     end: End,
 }
@@ -35,7 +38,7 @@ pub(super) struct Assignment<'t> {
 /// What ends a value, besides the end of its line.
 #[derive(Clone, Copy, PartialEq)]
 enum End {
-    /// This quote, or the `<` of a closing tag.
+    /// This quote, the `<` of a closing tag, or a line break.
     Closer(u8),
     /// A space, a quote, or this character, which parts the settings in a string.
     Delimiter(u8),
@@ -45,88 +48,73 @@ enum End {
     Token,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Operator {
-    /// `=` with no space on either side.
-    Tight,
-    /// `:`, or `=` between spaces, and their like.
-    Spaced,
-    /// `,`, `(`, `==` or `||`, after which only a quoted value counts.
-    Argument,
-    /// Only spaces.
-    Blank,
-    /// The end of a start tag.
-    Tag,
-    /// The `:-` of `${NAME:-default}`.
-    Default,
-}
-
 impl<'t> Assignment<'t> {
     /// What is assigned to the name at `name` in `text`.
     pub(super) fn after(text: &'t [u8], name: Range<usize>) -> Option<Self> {
-        let mut reader = Reader::new(text, name.end);
-        let is_quoted_name = reader.pass(is_quote, 1) == 1;
-        reader.pass(|c| is_quoted_name && c == b']', 1);
-        let is_paired = pass_to_paired_value(&mut reader);
-        let operator = operator(&mut reader)?;
-        let quote = opening_quote(&mut reader);
-
-        let mut behind = Reader::new(text, name.start);
-        let before = behind.back().unwrap_or(b'\n');
+        let mut start = Reader::new(text, name.end);
+        let Lead { operator, is_member, is_paired, quote } = Lead::read(&mut start)?;
+        let before = Reader::new(text, name.start).back().unwrap_or(b'\n');
         let (is_variable, is_flag) = (names::is_variable(&text[name.clone()]), text[name.start] == b'-');
-        let value = |syntax, end| Self { syntax, start: reader, end };
-        let in_line = |syntax, end| Some(value(syntax, end)).filter(|value| value.ends_line());
-        let loose = value(Syntax::Loose, End::Token);
+        // `PASS: name` is a test's result.
+        let is_yaml_variable = operator == Operator::Colon && is_variable && !is_member && name.len() > "PASS".len();
 
+        let value = |syntax, end| Self { syntax, is_member, start, end };
+        let word = value(Syntax::Setting, End::Word);
+        let environment = value(Syntax::Environment, End::Word);
+        let loose = value(Syntax::Loose, End::Token);
         Some(match (operator, quote) {
-            (Operator::Tag, _) if before == b'<' || before == b':' || is_quoted_name || is_paired => {
-                value(Syntax::Setting, End::Closer(b'<'))
+            (Operator::Tag, _) if matches!(before, b'<' | b':') || is_member || is_paired => {
+                let is_cdata = text[..start.at].ends_with(b"[");
+                value(Syntax::Setting, End::Closer(if is_cdata { b']' } else { b'<' }))
             }
-            (Operator::Tag, _) => return None,
-            (Operator::Default, None) => value(Syntax::Environment, End::Delimiter(b'}')),
-            // Spring writes a default as `${NAME:default}`.
-            (Operator::Spaced, None) if text[..name.start].ends_with(b"${") => {
-                Some(value(Syntax::Setting, End::Delimiter(b'}'))).filter(|_| reader.peek() != Some(b'?'))?
-            }
+            (Operator::Tag, _) | (Operator::Argument, None) => return None,
+
             (Operator::Argument | Operator::Blank, Some(quote)) if !is_flag => value(Syntax::Loose, End::Closer(quote)),
-            (Operator::Argument, None) => return None,
             (_, Some(quote)) => {
-                let is_set = is_variable
-                    && !is_quoted_name
-                    && (operator == Operator::Tight || is_paired || { text[name.end..].starts_with(b":") });
-                let in_environment = in_line(Syntax::Environment, End::Closer(quote)).filter(|_| is_set);
-                in_environment.unwrap_or(value(Syntax::Setting, End::Closer(quote)))
+                let quoted = value(Syntax::Environment, End::Closer(quote));
+                let is_set = is_yaml_variable || operator == Operator::Tight && is_variable && !is_member;
+                let is_connection = operator == Operator::Tight && before == b';';
+                if is_set && quoted.ends_line() || is_connection { quoted } else { value(Syntax::Setting, quoted.end) }
             }
-            (Operator::Blank, None) if is_flag => value(Syntax::Setting, End::Word),
+
+            (Operator::Default, None) => value(Syntax::Environment, End::Delimiter(b'}')),
+            (Operator::Blank, None) if is_flag => word,
             (Operator::Blank, None) => loose,
+
             (Operator::Tight, None) => match before {
                 b'?' | b'&' => value(Syntax::Environment, End::Delimiter(b'&')),
                 b';' => value(Syntax::Environment, End::Delimiter(b';')),
-                b'(' | b',' => loose,
-                _ if value(Syntax::Loose, End::Word).is_argument() => loose,
-                _ if is_variable || before == b' ' && follows_setting(behind) => value(Syntax::Environment, End::Word),
-                _ if value(Syntax::Loose, End::Word).leads_to_setting() => value(Syntax::Environment, End::Word),
-                _ if is_flag => value(Syntax::Setting, End::Word),
-                _ => in_line(Syntax::Setting, End::Word).unwrap_or(loose),
+                // A keyword argument.
+                _ if matches!(before, b'(' | b',') || word.next() == Some(b',') => loose,
+                _ if !is_variable && text[..name.start].ends_with(b", ") => loose,
+                _ if is_variable || word.leads_to_setting() || follows_setting(text, name.start) => environment,
+                _ if is_flag => word,
+                _ if !word.ends_line() => loose,
+                // Code is indented, and env and properties files are not.
+                _ if text[..name.start].ends_with(b"  ") => word,
+                _ => environment,
             },
-            // YAML wants a space here, which minified code lacks.
-            (Operator::Spaced, None) if { reader }.back() == Some(b':') => loose,
-            (Operator::Spaced, None) => {
-                let is_yaml_variable = is_variable && (is_paired || text[name.end..].starts_with(b":"));
-                in_line(if is_yaml_variable { Syntax::Environment } else { Syntax::Setting }, End::Word)
-                    .unwrap_or(loose)
+
+            // Spring writes a default as `${NAME:default}`. With `:?`, the shell has a message there.
+            (Operator::Colon, None) if text[..name.start].ends_with(b"${") => {
+                Some(value(Syntax::Setting, End::Delimiter(b'}'))).filter(|_| start.peek() != Some(b'?'))?
             }
+            // YAML wants a space after the colon, which minified code lacks.
+            (Operator::Colon, None) if { start }.back() == Some(b':') => loose,
+            (Operator::Colon, None) if is_yaml_variable && word.ends_line() => environment,
+            (Operator::Colon | Operator::Spaced, None) if word.ends_line() || word.leads_to_setting() => word,
+            (Operator::Colon | Operator::Spaced, None) => loose,
         })
     }
 
     /// All of `text`, which is the value of a JSON member.
     pub(super) fn whole(text: &'t [u8]) -> Self {
-        Self { syntax: Syntax::Setting, start: Reader::new(text, 0), end: End::Closer(b'\n') }
+        Self { syntax: Syntax::Setting, is_member: true, start: Reader::new(text, 0), end: End::Closer(b'\n') }
     }
 
     /// The rest of a word on a command line.
     pub(super) fn argument(start: Reader<'t>) -> Self {
-        Self { syntax: Syntax::Setting, start, end: End::Word }
+        Self { syntax: Syntax::Setting, is_member: false, start, end: End::Word }
     }
 
     /// Whether quotes or tags show the value to be no expression.
@@ -139,7 +127,8 @@ impl<'t> Assignment<'t> {
         let (length, end) = self.measure(LONGEST_JUDGED);
         let is_whole = match (self.end, end.peek()) {
             _ if length == LONGEST_JUDGED => true,
-            (End::Closer(b'\n'), next) => next.is_none_or(|_| end.take(3).count() < 3),
+            // A member's value may end in a line break, but has no second line.
+            (End::Closer(b'\n'), _) => end.take(3).count() < 3,
             (End::Closer(closer), next) => next.is_none_or(|next| next == closer),
             (End::Token, next) => next.is_none_or(|next| !b"([{<:$*".contains(&next)),
             _ => true,
@@ -159,9 +148,12 @@ impl<'t> Assignment<'t> {
         {
             let ends = match self.end {
                 End::Closer(closer) => c == closer,
-                End::Delimiter(delimiter) => c == delimiter || c == b' ' || is_quote(c),
-                End::Word => c == b' ' || is_quote(c) || b",;&\\".contains(&c) && leads_on(c, ahead),
                 End::Token => !token68(c) || c == b'.' && !ahead.peek().is_some_and(token68),
+                _ if c == b' ' || is_quote(c) || c == b'<' && ahead.peek() == Some(b'/') => true,
+                // A URL in prose has punctuation after it.
+                End::Delimiter(b'&') if b").,>".contains(&c) => !ahead.peek().is_some_and(alnum),
+                End::Delimiter(delimiter) => c == delimiter,
+                End::Word => b",;&\\".contains(&c) && leads_on(c, ahead),
             };
             if ends {
                 break;
@@ -183,8 +175,9 @@ impl<'t> Assignment<'t> {
         }
     }
 
-    fn is_argument(self) -> bool {
-        self.measure(LONGEST_JUDGED).1.peek() == Some(b',')
+    /// The character after the value.
+    fn next(self) -> Option<u8> {
+        self.measure(LONGEST_JUDGED).1.peek()
     }
 
     /// Whether the value is the first of a connection string's, as in `Password=a;Server=b`.
@@ -194,65 +187,6 @@ impl<'t> Assignment<'t> {
     }
 }
 
-/// Reads the operator after a name, with the spaces around it.
-fn operator(reader: &mut Reader<'_>) -> Option<Operator> {
-    let spaces = reader.pass(is_blank, 40);
-    let mut after = *reader;
-    let operator = match after.next()? {
-        b'=' if after.pass(|c| c == b'=', 2) > 0 => Operator::Argument,
-        b'=' if after.eat(">") || spaces > 0 || after.peek().is_some_and(is_blank) => Operator::Spaced,
-        b'=' => Operator::Tight,
-        b':' if after.eat(":") => return None,
-        b':' if after.eat("-") => Operator::Default,
-        b':' => {
-            pass_type(&mut after);
-            Operator::Spaced
-        }
-        b'?' if after.eat("=") => Operator::Spaced,
-        b'?' | b'|' if after.pass(|c| matches!(c, b'?' | b'|'), 1) == 1 => Operator::Argument,
-        b',' | b'(' => Operator::Argument,
-        b'>' if spaces == 0 => Operator::Tag,
-        _ if spaces == 0 => return None,
-        _ if after.back().is_some() && after.eat("string =") => Operator::Spaced,
-        _ => return Some(Operator::Blank),
-    };
-    after.pass(is_blank, 40);
-    *reader = after;
-    Some(operator)
-}
-
-/// Passes the rest of `:=`, or of a declaration such as `: &'static str =`.
-fn pass_type(reader: &mut Reader<'_>) {
-    let mut ahead = *reader;
-    ahead.pass(|c| c.is_ascii_alphabetic() || b" &'[]?|".contains(&c), 24);
-    let is_declaration = { ahead }.back() == Some(b' ') || ahead.at == reader.at;
-    if is_declaration && ahead.eat("=") {
-        *reader = ahead;
-    }
-}
-
-/// Where the name is itself a value, passes on to its partner: `name: X` then `value: y`, or `key="X" value="y"`.
-fn pass_to_paired_value<'t>(reader: &mut Reader<'t>) -> bool {
-    let after_value = |mut ahead: Reader<'t>| {
-        ahead.pass(|c| !c.is_ascii_alphabetic() && !b"=(){}[];.".contains(&c), 60);
-        ahead.eat("value").then(|| ahead.pass(is_quote, 1))?;
-        ahead.peek().is_some_and(|c| b":=>".contains(&c)).then_some(ahead)
-    };
-    // A search's results have a file's name before each line.
-    let after_margin = |mut ahead: Reader<'t>| ahead.eat("\n").then(|| ahead.pass(|c| c > b' ', 120)).map(|_| ahead);
-    let paired = after_value(*reader).or_else(|| after_value(after_margin(*reader)?));
-    paired.filter(|_| reader.peek() != Some(b':')).map(|paired| *reader = paired).is_some()
-}
-
-/// Passes a string's opening quote, and a prefix such as the `b` of bytes.
-fn opening_quote(reader: &mut Reader<'_>) -> Option<u8> {
-    let mut ahead = *reader;
-    ahead.pass(|c| b"brLu@".contains(&c), 1);
-    let quote = ahead.next().filter(|&c| is_quote(c))?;
-    *reader = ahead;
-    Some(quote)
-}
-
 /// Whether the punctuation `c`, with `rest` after it, ends a word instead of being part of a password.
 fn leads_on(c: u8, rest: Reader<'_>) -> bool {
     rest.peek().is_none_or(|next| next <= b' ' || is_quote(next)) && c != b'&' || is_setting(c, rest)
@@ -260,19 +194,13 @@ fn leads_on(c: u8, rest: Reader<'_>) -> bool {
 
 /// Whether `name=` follows the `delimiter` before `reader`. Connection strings have names such as `User Id`.
 fn is_setting(delimiter: u8, mut reader: Reader<'_>) -> bool {
-    reader.pass(|c| base64url(c) || c == b' ' && delimiter == b';', 32) >= 2 && reader.eat("=")
+    reader.pass(|c| dotted(c) || c == b' ' && delimiter == b';', 32) >= 2 && reader.eat("=")
 }
 
-/// Whether a word such as `user=app` comes before, as in PostgreSQL's connection strings.
-fn follows_setting(mut behind: Reader<'_>) -> bool {
+/// Whether a word such as `user=app` and a space come before `at`, as in PostgreSQL's connection strings.
+fn follows_setting(text: &[u8], at: usize) -> bool {
+    let mut behind = Reader::new(text, at);
+    let is_spaced = behind.back() == Some(b' ');
     let mut word = std::iter::from_fn(|| behind.back()).take(64).take_while(|&c| c > b' ' && !is_quote(c));
-    word.next().is_some_and(|last| alnum(last) || last == b';') && word.any(|c| c == b'=')
-}
-
-fn is_quote(c: u8) -> bool {
-    matches!(c, b'"' | b'\'' | b'`')
-}
-
-fn is_blank(c: u8) -> bool {
-    matches!(c, b' ' | b'\t')
+    is_spaced && word.next().is_some_and(|last| alnum(last) || last == b';') && word.any(|c| c == b'=')
 }

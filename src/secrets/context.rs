@@ -35,15 +35,15 @@ pub(super) fn search(text: &[u8], search: &mut Search<'_>) {
 /// Reports the secret that `keyword` announces, if there is one, and returns where to go on.
 #[inline(never)]
 fn read(text: &[u8], keyword: Range<usize>, cue: Cue, search: &mut Search<'_>) -> usize {
+    if text[..keyword.start].ends_with(b"PRIVATE ")
+        && text[keyword.start..].starts_with(b"KEY")
+        && let Some(block) = private_key::block(text, keyword.start + "KEY".len())
+    {
+        // An exempt block may still hold other secrets, so the search goes on inside it.
+        search.report(Kind::PrivateKey, block);
+        return keyword.end;
+    }
     let (secret, end) = match cue {
-        Cue::Name
-            if text[..keyword.start].ends_with(b"PRIVATE ")
-                && let Some(block) = private_key::block(text, keyword.start + "KEY".len()) =>
-        {
-            // An exempt block may still hold other secrets, so the search goes on inside it.
-            search.report(Kind::PrivateKey, block);
-            (None, keyword.end)
-        }
         Cue::Name => {
             let name = name_around(text, keyword.start);
             (after_name(text, name.clone()), name.end)
@@ -116,8 +116,10 @@ fn role_in(text: &[u8], name: Range<usize>) -> Option<Role> {
     let with_word_before = || Role::of(&text[..name.end]);
     match (role, before.last()) {
         (Role::BareKey | Role::Token, Some(b' ' | b'.')) if name.len() <= "token".len() => {
-            with_word_before().map(|wider| if wider == Role::Key { role } else { wider })
+            with_word_before().map(|wider| if wider == Role::OtherKey { role } else { wider })
         }
+        // A folder or a branch, as in `feature/auth`.
+        (Role::Key | Role::OtherKey, Some(b'/')) => None,
         _ => Some(role),
     }
 }
@@ -151,7 +153,9 @@ fn after_scheme(mut reader: Reader<'_>) -> Option<(Kind, Range<usize>)> {
 /// The value at `reader`, if it looks like a secret of `kind`.
 fn value(kind: Kind, mut reader: Reader<'_>) -> Option<Range<usize>> {
     let has_scheme = kind == Kind::AuthorizationHeader
-        && ["bearer ", "basic ", "token ", "bot ", "apikey ", "api-key "].iter().any(|scheme| reader.eat(scheme));
+        && ["bearer ", "basic ", "token ", "bot ", "ssws ", "apikey ", "api-key "]
+            .iter()
+            .any(|scheme| reader.eat(scheme));
     reader.pass(|c| c == b' ', 8);
     let base64_length =
         || if placeholder::is_phrase(&reader.sample(base64)) { 0 } else { { reader }.pass(base64, 100) };

@@ -15,6 +15,7 @@ mod landmarks;
 mod literals;
 mod named;
 mod names;
+mod operator;
 mod patterns;
 mod personal;
 mod placeholder;
@@ -22,6 +23,7 @@ mod private_key;
 mod public;
 mod randomness;
 mod reader;
+mod reference;
 mod settle;
 #[cfg(test)]
 mod tests;

@@ -7,8 +7,9 @@ use super::{
     assignment::{Assignment, Syntax},
     names::{self, Role},
     placeholder,
-    randomness::{is_random, is_words, pieces},
-    reader::{alnum, token68},
+    randomness::{is_counting, is_random, is_words},
+    reader::alnum,
+    reference::{is_expression, is_path, is_reference},
 };
 
 /// Shorter values are not worth a mask.
@@ -29,40 +30,64 @@ enum Strength {
 
 /// Whether the value of `assignment` is a credential, given the `name` before it.
 pub(super) fn is_secret(name: &[u8], role: Role, assignment: Assignment<'_>) -> bool {
-    let Some(needed) = strength_needed(role, assignment.syntax) else { return false };
-    let Some(value) = assignment.sample().filter(|value| value.len() >= SHORTEST) else { return false };
-    // A passphrase may have spaces and any letters. Elsewhere they mark a label or a message.
-    if needed > Strength::Word && !value.iter().all(u8::is_ascii_graphic) {
+    let Some(needed) = strength_needed(name, role, assignment) else { return false };
+    let Some(value) = assignment.sample().filter(|value| fits(value, name, role, needed, assignment)) else {
         return false;
-    }
+    };
     let strength = strength(&value);
-    strength >= needed
-        // Beside a name, a run of letters in one case is more often a foreign word.
-        && (assignment.syntax > Syntax::Loose || role == Role::Password && assignment.is_enclosed() || placeholder::is_random(&value))
-        && (role != Role::Token || value.iter().all(|&c| !b"\"'<>;,".contains(&c)))
+    let is_stand_in = || names::ends_in(name, &value) || placeholder::is_advice(&value);
+    // In code `0123456789abcdef` is a test's key, but in an env file it is in use.
+    let is_typed_key = || assignment.syntax == Syntax::Environment && is_counting(&value);
+    (strength >= needed || is_typed_key())
         && !is_reference(&value)
         && !placeholder::is_elided(&value)
         && (assignment.is_enclosed() || !is_expression(&value))
-        && (strength == Strength::Random || !names::ends_in(name, &value) && !placeholder::is_advice(&value))
+        && (strength == Strength::Random && !placeholder::is_phrase(&value) || !is_stand_in())
 }
 
-/// Whether `value`, which a config gives to a name with this role, is a credential and not a switch or a path.
-pub(crate) fn is_credential(role: Role, value: &str) -> bool {
+/// Whether `value`, which the guard's config gives to `name`, is a credential and not a switch or a
+/// path. No code or prose can be mistaken for it, so less is asked of it than of a value in text.
+pub(crate) fn is_credential(name: &str, value: &str) -> bool {
     let value = value.as_bytes();
-    let is_sure = !matches!(role, Role::Key | Role::BareKey | Role::Handle);
-    // The operator wrote it, so doubt counts towards masking: anything but plain words will do.
-    let is_more_than_words = || value.iter().any(u8::is_ascii_digit) || !is_words(value);
+    let is_named = match Role::of(name) {
+        Some(Role::Password | Role::Abbreviation | Role::Secret | Role::Token) => true,
+        Some(_) => value.iter().any(u8::is_ascii_digit) || !is_words(value),
+        None => names::mentions_credential(name.as_bytes()) && strength(value) == Strength::Random,
+    };
     let is_address = value.starts_with(b"http") && placeholder::holds(value, "://");
-    (is_sure || is_more_than_words()) && !placeholder::is_nothing(value) && !is_path(value) && !is_address
+    is_named && !placeholder::is_nothing(value) && !is_path(value) && !is_address
 }
 
-fn strength_needed(role: Role, syntax: Syntax) -> Option<Strength> {
-    Some(match (role, syntax) {
+fn strength_needed(name: &[u8], role: Role, assignment: Assignment<'_>) -> Option<Strength> {
+    Some(match (role, assignment.syntax) {
         (Role::Handle, _) | (Role::BareKey, Syntax::Loose | Syntax::Setting) => return None,
+        (Role::OtherKey, _) if assignment.is_member => return None,
+        (Role::Key | Role::OtherKey, Syntax::Loose) if !names::is_variable(name) => return None,
         (Role::Password | Role::Abbreviation | Role::Secret, Syntax::Environment) => Strength::Word,
         (Role::Password, Syntax::Setting) | (Role::Token, Syntax::Environment) => Strength::Chosen,
         _ => Strength::Random,
     })
+}
+
+/// Whether `value` has the length and the characters of a credential in that place.
+fn fits(value: &[u8], name: &[u8], role: Role, needed: Strength, assignment: Assignment<'_>) -> bool {
+    let is_count = role == Role::Abbreviation && value.len() < SHORTEST_CHOSEN && value.iter().all(u8::is_ascii_digit);
+    let is_issued = role == Role::Token || matches!(role, Role::Key | Role::OtherKey) && !names::is_variable(name);
+    let is_sure_literal = matches!(role, Role::Password | Role::Secret) && assignment.is_enclosed();
+    value.len() >= SHORTEST
+        && !is_count
+        // A passphrase may have spaces and any letters. Elsewhere they mark a label or a message.
+        && (needed == Strength::Word || value.iter().all(u8::is_ascii_graphic))
+        && (!is_issued || is_like_token(value))
+        // Beside a name, a run of letters in one case is more often a foreign word.
+        && (assignment.syntax > Syntax::Loose || is_sure_literal || placeholder::is_random(value))
+}
+
+/// Whether `value` is neither markup, nor a pattern, nor a cookie such as `theme=dark`.
+fn is_like_token(value: &[u8]) -> bool {
+    let after_name = &value[value.iter().take_while(|c| c.is_ascii_lowercase()).count()..];
+    let is_short_setting = matches!(after_name, [b'=', rest @ ..] if rest.len() < SHORTEST_RANDOM);
+    !is_short_setting && !value.iter().any(|c| b"\"'<>;,(".contains(c))
 }
 
 fn strength(value: &[u8]) -> Strength {
@@ -81,44 +106,8 @@ fn strength(value: &[u8]) -> Strength {
 
 fn is_chosen(value: &[u8]) -> bool {
     let is_mixed = value.iter().any(u8::is_ascii_alphabetic)
-        && value.iter().any(|c| c.is_ascii_digit() || b"!@#".contains(c))
+        && value.iter().any(|c| c.is_ascii_digit() || b"!@#$".contains(c))
         && value.iter().all(|&c| alnum(c) || b"!@#$%^&*-_+?".contains(&c));
     let is_phrase = value.iter().all(|&c| c.is_ascii_lowercase() || c == b'-');
     is_mixed && value.len() >= SHORTEST_CHOSEN || is_phrase && value.len() >= SHORTEST_PHRASE
-}
-
-/// Whether `value` says where the credential is, or what it is like: a variable, a template, a
-/// path, a URL or a regular expression.
-fn is_reference(value: &[u8]) -> bool {
-    #[rustfmt::skip]
-    const MARKS: &[&str] = &[
-        "${", "$(", "{{", "#{", "%(", "%{", "<%", "://", "arn:", "ENC(", "ENC[", super::MARKER_PREFIX,
-        "(?", "(^", "[^", "a-z", "A-Z", "0-9", "\\d", "\\s", "\\w", "\\x",
-    ];
-    let is_template = matches!(value, [b'<', .., b'>'] | [b'{', .., b'}'] | [b'[', .., b']'] | [b'%', .., b'%']);
-    let is_variable =
-        value.split_first().is_some_and(|(sigil, name)| b"$%@:*&!<{[-\\".contains(sigil) && is_name(name));
-    is_template || is_variable || is_path(value) || MARKS.iter().any(|mark| placeholder::holds(value, mark))
-}
-
-fn is_path(value: &[u8]) -> bool {
-    const EXTENSIONS: &[&str] = &[".crt", ".jks", ".json", ".key", ".p12", ".pem", ".pub", ".txt", ".yaml", ".yml"];
-    matches!(value, [b'/' | b'.' | b'~', ..] | [_, b':', b'\\', ..]) && is_name(value)
-        || EXTENSIONS.iter().any(|extension| value.ends_with(extension.as_bytes()))
-}
-
-fn is_name(text: &[u8]) -> bool {
-    text.iter().all(|&c| token68(c) || b":\\$[]".contains(&c)) && !is_random(text)
-}
-
-/// Whether the unquoted `value` is code: a call, an index, a path of names, or a number in hex.
-fn is_expression(value: &[u8]) -> bool {
-    let name = value.iter().take_while(|&&c| alnum(c) || b"_.:$&*!->?".contains(&c)).count();
-    let (name, rest) = value.split_at(name);
-    let is_member = || pieces(name).any(|piece| matches!(piece, b"." | b":" | b">")) && is_words(name);
-    match rest {
-        [b'(' | b'[' | b'<' | b'{', ..] => is_words(name) || value.last().is_some_and(|c| b")]>}".contains(c)),
-        [b')' | b']' | b'}'] => !is_random(name),
-        _ => is_member() || value.starts_with(b"0x") && value.len() <= 24,
-    }
 }

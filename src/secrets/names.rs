@@ -13,8 +13,10 @@ pub(crate) enum Role {
     Secret,
     /// A credential if a machine made it. Parsers and language models have tokens too.
     Token,
-    /// `STRIPE_KEY`, `auth` and the like: often a credential, and often something else.
+    /// `STRIPE_KEY`, `consumer_key`, `auth` and the like: a credential if a machine made it.
     Key,
+    /// A key of something unknown: a credential in `stripeKey = "..."`, but an id in an API's `"threadKey"`.
+    OtherKey,
     /// `key` alone, which mostly names an entry of a map.
     BareKey,
     /// A token that an agent must hand back and that opens nothing, such as that of the next page.
@@ -30,17 +32,19 @@ const ENDINGS: &[(&str, Role)] = &[
     ("password", Role::Password), ("passwd", Role::Password), ("passphrase", Role::Password),
     ("dbpass", Role::Abbreviation), ("requirepass", Role::Abbreviation), ("storepass", Role::Abbreviation),
     ("secret", Role::Secret), ("secretkey", Role::Secret), ("apikey", Role::Secret), ("accesskey", Role::Secret),
-    ("privatekey", Role::Secret),
+    ("privatekey", Role::Secret), ("encryptionkey", Role::Secret), ("signingkey", Role::Secret),
+    ("masterkey", Role::Secret),
     ("token", Role::Token), ("authorization", Role::Token), ("cookie", Role::Token), ("credential", Role::Token),
     ("credentials", Role::Token),
-    ("appkey", Role::Key), ("authkey", Role::Key), ("licensekey", Role::Key), ("masterkey", Role::Key),
+    ("accountkey", Role::Key), ("appkey", Role::Key), ("authkey", Role::Key), ("licensekey", Role::Key),
+    ("apikeys", Role::Key),
 ];
 
 /// These count only as a whole word: `bypass` and `monkey` are none.
 #[rustfmt::skip]
 const LAST_WORDS: &[(&str, Role)] = &[
     ("pass", Role::Abbreviation), ("pwd", Role::Abbreviation), ("pw", Role::Abbreviation),
-    ("key", Role::Key), ("auth", Role::Key), ("pat", Role::Key), ("salt", Role::Key),
+    ("key", Role::OtherKey), ("auth", Role::Key), ("pat", Role::Key), ("salt", Role::Key),
 ];
 
 /// After a credential's name, these say which one it is: `SECRET_KEY_BASE`, `apiKeyProd`.
@@ -63,13 +67,23 @@ const HANDLES: &[&str] = &[
     "resumption", "scroll", "skip", "sync", "task", "xsrf",
 ];
 
+/// The words before `key` that make it a credential's name.
+#[rustfmt::skip]
+const SECRET_KEYS: &[&str] = &[
+    "account", "admin", "aes", "application", "client", "consumer", "deploy", "developer", "hmac", "jwt", "role",
+    "server", "service", "session", "shared", "subscription", "webhook", "write",
+];
+
+/// The words before `pass` that make it a step, or the result of a test.
+const PASSES: &[&str] = &["first", "last", "multi", "next", "num", "render", "second", "single", "tests", "total"];
+
 /// The words before `key` that make it the key to a table, or one that anybody may see.
 #[rustfmt::skip]
 const OPEN_KEYS: &[&str] = &[
     "bucket", "cache", "column", "dedup", "deduplication", "entity", "field", "file", "foreign", "gpg", "group", "hash",
     "host", "idempotency", "index", "issue", "item", "lock", "lookup", "meta", "node", "object", "parent", "partition",
     "pgp", "project", "range", "record", "registry", "routing", "row", "s", "search", "shard", "site", "sort", "start",
-    "unique", "websocket",
+    "socket", "unique", "websocket",
 ];
 
 /// Anywhere in the name of a key or token, these say that it is meant to be seen.
@@ -118,8 +132,10 @@ impl Role {
             {
                 Some(Self::Handle)
             }
-            Self::Key if follows(OPEN_KEYS) || is_public() => None,
-            Self::Key if is_among(last, &["key"]) && split_last_word(before).is_none() => Some(Self::BareKey),
+            Self::Abbreviation if follows(PASSES) => None,
+            Self::Key | Self::OtherKey if follows(OPEN_KEYS) || is_public() => None,
+            Self::OtherKey if split_last_word(before).is_none() => Some(Self::BareKey),
+            Self::OtherKey if follows(SECRET_KEYS) || is_variable(name) => Some(Self::Key),
             role => Some(role),
         }
     }
@@ -139,6 +155,14 @@ impl Role {
 #[inline]
 pub(super) fn kind(text: &[u8]) -> Option<Kind> {
     by_ending(text, KINDS)
+}
+
+/// Whether a credential's name is anywhere in `name`, which is not that of an id or the like: `OPENAIKEY`, `AUTH_CODE`.
+pub(super) fn mentions_credential(name: &[u8]) -> bool {
+    let has = |word: &str| name.windows(word.len()).any(|part| part.eq_ignore_ascii_case(word.as_bytes()));
+    ENDINGS.iter().chain(LAST_WORDS).any(|(word, _)| has(word))
+        && !split_last_word(name).is_some_and(|(_, last)| is_among(last, DESCRIPTIONS))
+        && !pieces(name).any(|word| is_among(word, PUBLIC) || is_among(word, OPEN_KEYS))
 }
 
 /// Whether `name` is spelled as environment variables are.

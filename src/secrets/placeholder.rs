@@ -17,8 +17,8 @@ const STAND_IN_WORDS: &[&str] = &[
 /// One of these words makes a value advice, as in `change-me` and `<your key here>`.
 #[rustfmt::skip]
 const ADVICE_WORDS: &[&str] = &[
-    "change", "changeit", "changeme", "changethis", "dummy", "enter", "example", "fake", "fixme", "here", "insert",
-    "paste", "placeholder", "redacted", "replace", "replaceme", "sample", "tbd", "todo", "your",
+    "add", "change", "changeit", "changeme", "changethis", "dummy", "enter", "example", "fake", "fixme", "generate",
+    "here", "insert", "paste", "path", "placeholder", "redacted", "replace", "replaceme", "sample", "tbd", "todo", "your",
 ];
 
 #[rustfmt::skip]
@@ -51,7 +51,9 @@ pub(super) fn is_elided(text: &[u8]) -> bool {
 
 /// Whether `text` tells the reader what to put in its place, or says that there is nothing.
 pub(super) fn is_advice(text: &[u8]) -> bool {
-    is_stand_in(text) || is_nothing(text) || pieces(text).any(|word| is_among(word, ADVICE_WORDS))
+    // Manuals write `--password=SECRET`, and templates leave off after a prefix such as `sk_test_`.
+    let is_gap = text.iter().all(u8::is_ascii_uppercase) || matches!(text.last(), Some(b'_' | b'-'));
+    is_gap || is_stand_in(text) || is_nothing(text) || pieces(text).any(|word| is_among(word, ADVICE_WORDS))
 }
 
 /// Whether `text` is a switch, a type or a word for nothing.
@@ -64,7 +66,7 @@ pub(super) fn is_sample(text: &[u8]) -> bool {
     let plain =
         |c: &u8| b"4@3015$".iter().position(|leet| leet == c).map_or(c.to_ascii_lowercase(), |at| b"aaeoiss"[at]);
     let plain: Vec<u8> = text.iter().map(plain).collect();
-    ["abc", "demo", "pass", "pwd", "secret", "test", "token", "user"].iter().any(|word| holds(&plain, word))
+    ["abc", "demo", "pass", "pwd", "secret", "test", "token", "user", "value"].iter().any(|word| holds(&plain, word))
         && pieces(text).count() <= 5
 }
 

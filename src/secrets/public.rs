@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::{names, placeholder, reader::Reader};
 
-/// A piece of each key that its vendor or standard prints as an example.
+/// A piece of each key that its vendor or standard prints as an example, and of other look-alikes.
 const EXAMPLES: &[&str] = &[
     // AWS marks all of its examples.
     "EXAMPLE",
@@ -26,6 +26,8 @@ const EXAMPLES: &[&str] = &[
     "czZCaGRSa3F0Mzp",
     "mF_9.B5f-4.1JqM",
     "QWxhZGRpbjpvcGVu",
+    // The name of a signing scheme, where an `Authorization` header has its credentials.
+    "-HMAC-SHA",
     // A body that was blanked out.
     "xxxxxxxxxxxx",
     "XXXXXXXXXXXX",
@@ -52,6 +54,8 @@ pub(super) fn is_public(text: &[u8], range: Range<usize>) -> bool {
     let value = &text[range.clone()];
     EXAMPLES.iter().any(|piece| placeholder::holds(value, piece))
         || PUBLIC_PREFIXES.iter().any(|prefix| value.starts_with(prefix.as_bytes()))
+        // A badge in a README.
+        || text[..range.start].ends_with(b".svg?token=")
         || is_in_presigned_link(text, range.start)
 }
 

@@ -56,6 +56,11 @@ pub(super) fn is_words(text: &[u8]) -> bool {
     lead_of_chance(text) < 0.0
 }
 
+/// Whether `text` is as long as a key, and was typed by running along the alphabet or the digits.
+pub(super) fn is_counting(text: &[u8]) -> bool {
+    text.len() >= 16 && text.array_windows().filter(|[a, b]| b.wrapping_sub(*a) == 1).count() * 2 > text.len()
+}
+
 /// Whether `text` is a name or a number in parts, however odd those are: `gss_krb5_rfc1964`, `1.3.6.1`.
 fn is_compound(text: &[u8]) -> bool {
     let has_one_case = !text.iter().any(u8::is_ascii_lowercase) || !text.iter().any(u8::is_ascii_uppercase);

@@ -35,6 +35,12 @@ impl<'t> Reader<'t> {
         found
     }
 
+    /// Moves to `place`, if there is one.
+    pub(super) fn move_to(&mut self, place: Option<Self>) -> bool {
+        *self = place.unwrap_or(*self);
+        place.is_some()
+    }
+
     /// Passes up to `most` characters of `alphabet`, and counts them.
     pub(super) fn pass(&mut self, alphabet: impl Fn(u8) -> bool, most: usize) -> usize {
         let mut ahead = *self;
@@ -114,6 +120,14 @@ impl Iterator for Reader<'_> {
 
 pub(super) fn alnum(c: u8) -> bool {
     c.is_ascii_alphanumeric()
+}
+
+pub(super) fn is_quote(c: u8) -> bool {
+    matches!(c, b'"' | b'\'' | b'`')
+}
+
+pub(super) fn is_blank(c: u8) -> bool {
+    matches!(c, b' ' | b'\t')
 }
 
 pub(super) fn hex(c: u8) -> bool {

@@ -23,6 +23,7 @@ const SHAPES: &[&str] = &[
     // Code.
     r#"const apiKey = "«»";"#, r#"const TOKEN: &'static str = "«»";"#, "connect(user='app', password='«»')",
     r#"secret := "«»""#, "'password' => '«»',", r#"config["secret_key"] = "«»""#, "define('DB_PASSWORD', '«»');",
+    r#"let secret = String::from("«»");"#,
 ];
 
 /// `text` alone, in the listings and diffs that tools make of it, and as JSON inside the JSON of a message.
@@ -81,6 +82,7 @@ fn a_weak_password_is_masked_in_env_files_and_connection_strings() {
         "DB_PASSWORD=«»",
         "export MYSQL_PWD=\"«»\"",
         "JWT_SECRET=«»",
+        "spring.datasource.password=«»",
         "      POSTGRES_PASSWORD: «»",
         "      - MYSQL_ROOT_PASSWORD=«»",
         "docker run -e POSTGRES_PASSWORD=«» postgres",
@@ -97,6 +99,27 @@ fn a_weak_password_is_masked_in_env_files_and_connection_strings() {
     }
     assert_masks("named-secret", "SMTP_PASSWORD=\"«correct horse battery staple»\"");
     assert_masks("named-secret", "DB_PASSWORD=«Kennwört»\n");
+}
+
+#[test]
+fn only_the_value_is_masked_in_rarer_shapes() {
+    for shape in [
+        "SECRET_KEY=«django-insecure-<alnum:4>&x!(<alnum:9>)%(<alnum:9>$(<alnum:20>»",
+        "[log in](https://app.test/?token=«<alnum:20>»).",
+        "<dsn>Server=db;Password=«hunter2»</dsn>",
+        "Server=db;Password='«my own words»';Encrypt=true",
+        "Server = db; Password = «hunter2»; Encrypt = true",
+        "<password><![CDATA[«<alnum:20>»]]></password>",
+        "<key>ApiKey</key>\n<string>«<alnum:20>»</string>",
+        "char api_key[] = \"«<alnum:20>»\";",
+        "stripeKey = '''«<alnum:20>»'''",
+        "**API key:** `«<alnum:20>»`",
+        "Your API key is «<alnum:20>».",
+        "API_TOKEN=«abcdef1234567890abcdef»",
+        "User{password=«<alnum:20>», id=7}",
+    ] {
+        assert_masks("named-secret", shape);
+    }
 }
 
 #[test]
@@ -122,11 +145,14 @@ fn references_expressions_types_and_placeholders_are_untouched() {
         "API_KEY=xxxxxxxxxxxxxxxx", "REDIS_PASSWORD=null", "ALLOW_EMPTY_PASSWORD=true", "DB_PASSWORD=password",
         "password = getpass()", "password = request.form[\"password\"]", "token = self.lexer.next_token()",
         "SECRET_KEY = os.environ.get(\"SECRET_KEY\")", "const token = await getAccessToken2FA();",
-        "connect(user=user, password=password)", "    PASSWORD=secret_value,", "apiKey: process.env.OPENAI_API_KEY,",
+        "connect(user=user, password=password)", "    PASSWORD=secret_value,", "def sign(a, client_secret=None):", "apiKey: process.env.OPENAI_API_KEY,",
         "password: Option<String>,", "  API_KEY: string", "secret: Uint8Array", "let key = Key::from_sha256(digest);",
         "\"password\": \"Enter your password\"", "\"password\": \"Contraseña\"", "RESET_PASSWORD: 'reset_password',",
         "password: '^(?=.*[A-Z])(?=.*\\d).{8,}$'", "login(password=\"password123\")", "{pass:a,fail:c}=B(e,(e=>t(e)))",
         "max_tokens=4096", "MAX_TOKENS=100000", "EOS_TOKEN=<|endoftext|>", "CACHE_KEY=users", "SORT_KEY=created_at",
+        "PASSWORD=input(\"Password\")", "sed s/DB_PASSWORD=.*/DB_PASSWORD=$NEW/", "STRIPE_SECRET_KEY=sk_test_",
+        "PASS: tests/basic", "PASS=1234 FAIL=0", "FIRST_PASS=done", "url = f\"?api_key={key}&password={pw}\"",
+        "this.apiKey=null,this.endpoint=\"\"", "echo 'API_KEY=\"' . $key . '\"';", "thirdai_key=\"your-thirdai-key\",",
         "Pass the token to the server; the key is optional.", "SERVER_AUTH = '1.3.6.1.5.5.7.3.1'",
     ];
     for text in texts.into_iter().flat_map(presentations) {
@@ -141,7 +167,9 @@ fn random_values_that_open_nothing_are_untouched() {
         r#"{"nextPageToken": "<alnum:40>"}"#, "?page_token=<alnum:40>", "NextToken: <base64:60>", "csrf_token=<hex:32>",
         r#"<li key="<hex:24>">"#, "idempotency_key: <hex:32>", "PublicKeyToken=<hex:16>", "API_KEY_ID=<alnum:20>",
         "public_key = \"<base64:44>\"", "STRIPE_KEY=pk_live_<alnum:24>", "token_hash: <hex:64>", "monkey=<alnum:20>",
-        "the key <hex:16> is not trusted",
+        "the key <hex:16> is not trusted", r#"{"threadKey": "<alnum:20>"}"#, "* feature/auth <hex:40> Fix it",
+        "PWD=/tmp/tmp.<alnum:20>", "Sec-WebSocket-Key: <base64:22>==", "graph/badge.svg?token=<alnum:10>",
+        "Authorization: AWS4-HMAC-SHA256 SignedHeaders=host", "Set-Cookie: proxycookie=weirdo",
     ];
     texts.into_iter().for_each(assert_untouched);
 }
