@@ -92,7 +92,9 @@ impl Detector {
     /// A detector that finds these kinds of personal data too.
     pub(crate) fn with_personal(&self, kinds: impl IntoIterator<Item = Personal>) -> Self {
         let mut personal = self.personal.clone();
-        personal.extend(kinds.into_iter().filter(|kind| !self.personal.contains(kind)));
+        personal.extend(kinds);
+        personal.sort_unstable();
+        personal.dedup();
         Self { searchers: Arc::clone(&self.searchers), personal }
     }
 

@@ -13,7 +13,7 @@ use super::{
 };
 
 /// A kind of personal data.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Personal {
     Email,
     Phone,

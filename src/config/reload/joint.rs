@@ -155,6 +155,7 @@ fn audit(old: &AuditSettings, new: AuditSettings) -> AuditSettings {
         enabled: old.enabled || new.enabled,
         redact: [&old.redact[..], &new.redact].concat(),
         redaction_placeholder: old.redaction_placeholder.clone(),
+        pii: [&old.pii[..], &new.pii].concat(),
         store_arguments: old.store_arguments && new.store_arguments,
         store_results: new.store_results.filter(|stores| !stores).or(old.store_results),
         max_arguments_length: old.max_arguments_length,
@@ -178,7 +179,7 @@ fn output(old: &OutputSettings, new: OutputSettings) -> OutputSettings {
         }
         patterns.insert(name, regex.clone());
     }
-    OutputSettings { mode: min_by_key(old.mode, new.mode, laxity), patterns }
+    OutputSettings { mode: min_by_key(old.mode, new.mode, laxity), patterns, pii: [&old.pii[..], &new.pii].concat() }
 }
 
 fn limits(old: Limits, new: Limits) -> Limits {

@@ -58,6 +58,7 @@ when = { context_has_any = ["web"], target_has_any = ["out"] }
 [output_security]
 mode = "block"
 patterns.badge = "B-[0-9]{4}"
+pii = ["email"]
 [tool_integrity]
 mode = "explicit"
 [upstreams.up]
@@ -117,6 +118,7 @@ output_security:
   mode: block
   patterns:
     badge: B-[0-9]{4}
+  pii: [email]
 tool_integrity: {mode: explicit}
 upstreams:
   up:
@@ -168,6 +170,7 @@ fn protections(config: &Config, whole: &Config) -> BTreeSet<String> {
         ("pins", policy.is_quarantined(&Facts { upstream: true, trust: Trust::FirstUse, ..Facts::default() })),
         ("output", settings.output_security.mode == OutputMode::Block),
         ("pattern", !config.redactor().text("B-1234").contains('4')),
+        ("personal data", !config.redactor().text("ana@example.com").contains("ana")),
         ("own secret", config.redactor().text("token-of-a") != "token-of-a"),
         ("exemption", config.redactor().exemptions(tool("read")).is_none() || settings.tools == whole.settings().tools),
         ("upstream", settings.upstreams.is_empty() || settings.upstreams == whole.settings().upstreams),

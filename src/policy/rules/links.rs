@@ -9,7 +9,7 @@ use std::path::{Component, Path, PathBuf};
 
 use super::Flaw;
 use super::arguments::Found;
-use super::path::{self, Base, Reading, Start, is_file_uri};
+use super::path::{self, Base, Reading, Start, has_drive, is_file_uri};
 use crate::settings::{Table, UpstreamSettings};
 
 /// As on Linux. More than that is a loop.
@@ -39,6 +39,9 @@ impl Disks {
     pub(super) fn new(upstreams: &Table<UpstreamSettings>) -> Self {
         let disk = |upstream: &UpstreamSettings| {
             let folder = upstream.path_root.as_deref().map(Path::new).or(upstream.cwd.as_deref());
+            if folder.and_then(Path::to_str).is_some_and(is_foreign) {
+                return None;
+            }
             let folder = Follower::new().follow(&std::path::absolute(folder.unwrap_or(".".as_ref())).ok()?).ok()?;
             let home = upstream.env.get("HOME").map(|home| home.expose().into()).or_else(std::env::home_dir);
             Some(Disk { base: Base::at(&folder.to_string_lossy()), folder, home })
@@ -83,6 +86,10 @@ impl Follower {
         let _ = path::read(Found { text: found.text.clone(), ..found }, base, &mut readings);
         let known = readings.iter().filter(|it| it.start != Start::Unknown || !found.text.contains(".."));
         for path in known.map(Reading::text).chain(as_written.as_deref()) {
+            if is_foreign(path) {
+                targets.extend(Reading::absolute(path));
+                continue;
+            }
             let in_home = path.strip_prefix("~/").zip(disk.home.as_ref()).map(|(path, home)| home.join(path));
             let target = self.follow(&in_home.unwrap_or_else(|| disk.folder.join(path)))?;
             targets.extend(Reading::absolute(&target.to_string_lossy()).map(|it| it.moved_if(is_source)));
@@ -124,6 +131,11 @@ impl Follower {
         }
         Err("leads through a loop of symlinks")
     }
+}
+
+/// A program that takes `C:/a` on Unix runs on another system, as under WSL.
+fn is_foreign(path: &str) -> bool {
+    has_drive(path) && !cfg!(windows)
 }
 
 /// Whether `read_link` failed on something that is there. Windows has an error of its own for that.

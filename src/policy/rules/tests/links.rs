@@ -69,6 +69,7 @@ fn a_pattern_may_name_its_folder_through_a_link() {
     disk.expect(&allow, "allow", &["alias/src/main.rs"]);
     disk.expect(&allow, "default", &["alias/notes"]);
     disk.expect(&disk.policy("deny", &disk.at("alias/src/*.rs")), "deny", &["project/src/main.rs"]);
+    disk.policy("allow", "C:/app/**").expect_for("allow", "path", &["C:/app/main.rs"]);
     disk.policy("allow", "src/**").expect_for("allow", "path", &["src/main.rs"]);
 }
 
