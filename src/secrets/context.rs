@@ -15,7 +15,7 @@ use super::{
     reader::{self, Reader, alnum, base64, base64url, token68},
 };
 
-/// The shortest text with a keyword and its secret, as `PWD=abcd`.
+/// The shortest text with a keyword and its secret, as `PWD=` and four letters.
 const SHORTEST: usize = 8;
 
 #[inline]

@@ -34,8 +34,10 @@ use std::{borrow::Cow, fmt, ops::Range, sync::Arc};
 
 use strum::IntoEnumIterator;
 
+#[cfg(any(feature = "cli", test))]
+pub(crate) use self::literals::is_too_plain;
 use self::{kind::Kind, literals::Literals, patterns::Pattern, tokens::Prefixes};
-pub(crate) use self::{literals::is_too_plain, named::is_credential, names::Role, personal::Personal};
+pub(crate) use self::{named::is_credential, names::Role, personal::Personal};
 
 /// How every mask begins. A whole one is `[REDACTED:kind]`.
 pub(crate) const MARKER_PREFIX: &str = "[REDACTED:";
@@ -75,7 +77,7 @@ pub(crate) struct PatternError {
 impl Detector {
     /// Builds a detector for the built-in families, the operator's `(name, regex)` patterns and
     /// exact secret values. In a pattern, a group named `secret` narrows the mask. Literals
-    /// that are [too plain](is_too_plain) are ignored.
+    /// that are [too plain](literals::is_too_plain) are ignored.
     pub(crate) fn new(patterns: &[(&str, &str)], literals: &[&str]) -> Result<Self, PatternError> {
         let patterns = patterns
             .iter()

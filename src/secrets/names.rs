@@ -1,5 +1,7 @@
 //! The names that credentials go by, for the detector, the trail, the config's own values and `init`.
 
+use std::sync::LazyLock;
+
 use super::{kind::Kind, randomness::pieces, reader::alnum};
 
 /// What a name says about its value.
@@ -110,7 +112,7 @@ impl Role {
     pub(crate) fn of(name: impl AsRef<[u8]>) -> Option<Self> {
         let name = name.as_ref();
         let name = &name[name.len().saturating_sub(LONGEST)..];
-        let (before, last) = split_last_word(name)?;
+        let (before, last) = may_be_known(name).then(|| split_last_word(name))??;
         Self::by_ending(name)
             .or_else(|| if is_among(last, QUALIFIERS) { Self::of(before) } else { Self::within_variable(name) })
     }
@@ -178,6 +180,20 @@ pub(super) fn ends_in(text: &[u8], ending: &[u8]) -> bool {
 
 pub(super) fn is_among(word: &[u8], words: &[&str]) -> bool {
     words.iter().any(|known| word.eq_ignore_ascii_case(known.as_bytes()))
+}
+
+/// Rules out most keys of a JSON document at once, by their last three letters.
+#[inline]
+fn may_be_known(name: &[u8]) -> bool {
+    static TAILS: LazyLock<Vec<u32>> = LazyLock::new(|| {
+        let words = ENDINGS.iter().chain(LAST_WORDS).map(|(word, _)| word).chain(QUALIFIERS);
+        words.filter_map(|word| tail(word.as_bytes())).collect()
+    });
+    fn tail(name: &[u8]) -> Option<u32> {
+        let &[a, b, c] = name.last_chunk().filter(|tail| tail.iter().all(u8::is_ascii_lowercase))?;
+        Some(u32::from_le_bytes([a, b, c, 0]))
+    }
+    tail(name).is_none_or(|tail| TAILS.contains(&tail))
 }
 
 #[inline]

@@ -71,7 +71,9 @@ pub(super) fn is_sample(text: &[u8]) -> bool {
 }
 
 pub(super) fn holds(text: &[u8], piece: &str) -> bool {
-    memchr::memmem::find(text, piece.as_bytes()).is_some()
+    // Both are short, so building a searcher would cost more than the search.
+    let first = piece.bytes().next().unwrap_or_default();
+    memchr::memchr_iter(first, text).any(|at| text[at..].starts_with(piece.as_bytes()))
 }
 
 /// Whether `text`, which follows an `Authorization` header's scheme, is more than a word about it.

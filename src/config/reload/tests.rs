@@ -189,7 +189,7 @@ fn check_every_cut(file_name: &str, running: &str, saved: &str) {
     let load = |text| Config::from_source(write(text), crate::config::Needs::ALL).unwrap();
     let (versions, whole) = (Versions::of(&load(running)).unwrap(), load(saved));
     let (wanted, mut valid_cuts) = (protections(&whole, &whole), 0);
-    assert_eq!(wanted.len(), 24 + 18);
+    assert_eq!(wanted.len(), 24 + 19);
     for cut in (0..saved.len()).map(|length| &saved[..length]) {
         let Ok((after, config)) = versions.after(write(cut), Arrival::InPlace) else { continue };
         let lost = &wanted - &protections(&config, &whole);

@@ -62,7 +62,7 @@ fn random_values_are_masked_in_every_shape() {
 }
 
 #[test]
-#[ignore = "prints the manual's table of recall, which takes minutes"]
+#[ignore = "prints the manual's table of recall, which takes long"]
 fn recall_by_alphabet_and_length() {
     for alphabet in ["alnum", "hex", "base64", "url", "letters", "small", "symbols"] {
         // In a query, `&` ends a value.
