@@ -6,7 +6,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::guards::{Events, Home, Serve, StdioGuard, first, send};
 use super::servers::{Children, Remote};
-use super::{assert_error, call, echo};
+use super::{assert_error, call, echo, stateless};
 
 const AGENTS: &str = "agents.a = { token = 'token-of-a', allow = ['*'] }\n";
 
@@ -117,4 +117,44 @@ async fn stdio_follows_its_upstream_and_says_when_it_is_gone() {
     };
     assert_error(&answer, 7, "removed from the guard's config");
     assert!(children.no_more());
+}
+
+#[tokio::test]
+async fn stdio_that_is_launched_on_a_file_in_doubt_runs_nothing_until_it_is_confirmed() {
+    const LAST_LINE: &str = "[approval]\napprove_all_mutating = true\n";
+    let mut remote = Remote::new().await;
+    let mut serve = Serve::start(format!("{}{LAST_LINE}", remote.config())).await;
+    serve.home.edit(|config| config.replace(LAST_LINE, ""));
+    while !String::from_utf8_lossy(&serve.home.run(&["doctor"]).await.stdout).contains("mcp-guard reload") {}
+
+    let mut guard = StdioGuard::start(&serve.home);
+    guard.send(stateless(call(1, json!({})))).await;
+    assert!(guard.next_text().await.contains("half-saved") && remote.no_more());
+
+    assert!(serve.home.run(&["reload"]).await.status.success());
+    serve.logged("the config was reloaded").await;
+    loop {
+        guard.send(stateless(call(2, json!({})))).await;
+        tokio::select! {
+            exchange = remote.next_post() => break exchange.echo(),
+            refusal = guard.next_text() => assert!(refusal.contains("half-saved")),
+        }
+    }
+}
+
+#[tokio::test]
+async fn sighup_reads_the_env_file_again() {
+    let (mut remote, env) = (Remote::new().await, tempfile::NamedTempFile::new().unwrap());
+    std::fs::write(&env, "TOKEN=the-old-token\n").unwrap();
+    let agents = AGENTS.replace("token-of-a", "${TOKEN}");
+    let mut serve = Serve::start(format!("env_file = {:?}\n{agents}{}", env.path(), remote.config())).await;
+
+    std::fs::write(&env, "TOKEN=the-new-token\n").unwrap();
+    serve.signal("HUP");
+    serve.logged("the config was reloaded").await;
+    assert_eq!(send(serve.with_token("the-old-token").message(call(1, json!({})))).await.status(), 401);
+    assert!(remote.no_more());
+    let response = serve.with_token("the-new-token").post(call(1, json!({})));
+    remote.next_post().await.echo();
+    assert_eq!(response.await.unwrap().status(), 200);
 }

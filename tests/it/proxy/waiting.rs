@@ -112,3 +112,23 @@ async fn on_stdio_a_call_stops_waiting_when_its_client_closes_the_input() {
         assert_eq!(home.statuses().await, ["pending_approval"]);
     }
 }
+
+#[tokio::test]
+async fn an_approval_is_for_the_server_that_its_call_was_held_for() {
+    let (staging, mut production) = (Remote::new().await, Remote::new().await);
+    let mut serve = Serve::start(format!("{HOLD}{}", staging.config())).await;
+    let waiting = serve.client.post(stateless(call(1, json!({}))));
+    let ticket = soon(held_ticket(&serve.home)).await;
+    serve.home.edit(|config| config.replace(&staging.config(), &production.config()));
+    serve.logged("the config was reloaded").await;
+    approve(&serve.home, &ticket).await;
+    assert_eq!(first(waiting.await.unwrap()).await["result"]["isError"], true);
+
+    let repeat = serve.client.post(stateless(call(2, json!({}))));
+    let held_anew = soon(held_ticket(&serve.home)).await;
+    assert!(held_anew != ticket && staging.no_more() && production.no_more());
+    approve(&serve.home, &held_anew).await;
+    production.next_post().await.echo();
+    assert_eq!(first(repeat.await.unwrap()).await["result"]["isError"], Value::Null);
+    assert!(staging.no_more());
+}
