@@ -1,5 +1,6 @@
 //! Rate limits, and the bounds on a caller's refusals and open requests.
 
+mod budget;
 mod counts;
 mod open;
 mod shared;
@@ -11,6 +12,7 @@ use std::num::NonZeroU32;
 
 use parking_lot::Mutex;
 
+pub(crate) use self::budget::{Budget, Exhausted, Holder, Share};
 pub(crate) use self::counts::{Charge, Limiter};
 pub(crate) use self::open::{OpenRequests, Slot};
 pub(crate) use self::uploads::{Room, Uploads};

@@ -19,6 +19,7 @@ const SECRETS: &str = "mcp_guard_secrets_total";
 const FAILED_AUTHENTICATIONS: &str = "mcp_guard_failed_authentications_total";
 const NOTIFICATIONS: &str = "mcp_guard_notifications_total";
 const RELOADS: &str = "mcp_guard_reloads_total";
+const OVERLOADS: &str = "mcp_guard_overloads_total";
 
 fn describe_metrics() {
     describe_counter!(CALLS, "Calls that were refused or have ended.");
@@ -28,6 +29,7 @@ fn describe_metrics() {
     describe_counter!(FAILED_AUTHENTICATIONS, "Requests that got HTTP 401.");
     describe_counter!(NOTIFICATIONS, "Notifications that were delivered or given up on.");
     describe_counter!(RELOADS, "Changes to the config file.");
+    describe_counter!(OVERLOADS, "Work that was turned away or cut off, by the budget or deadline that it met.");
 }
 
 pub(crate) fn count_failed_authentication(reason: &'static str) {
@@ -36,6 +38,11 @@ pub(crate) fn count_failed_authentication(reason: &'static str) {
 
 pub(crate) fn count_notification(outcome: &'static str) {
     counter!(NOTIFICATIONS, "outcome" => outcome).increment(1);
+}
+
+/// `limit` is the config key of the budget or deadline.
+pub(crate) fn count_overload(limit: &'static str) {
+    counter!(OVERLOADS, "limit" => limit).increment(1);
 }
 
 pub(crate) fn count_reload(outcome: &'static str) {
