@@ -10,6 +10,8 @@ use crate::store::timely;
 
 /// How often a refund is tried while the database is down, a second apart.
 const REFUND_TRIES: u32 = 60;
+/// Far longer than a call waits, so that what a slow commit took can still be given back.
+pub(crate) const TAKE_DEADLINE: Duration = Duration::from_secs(60);
 
 /// Gives back what it took when it is dropped, wherever that happens.
 #[must_use]
@@ -62,7 +64,7 @@ impl Reservations {
         let this = self.clone();
         let (reserved, reservation) = tokio::sync::oneshot::channel();
         self.takes.spawn(async move {
-            let taken = tokio::time::timeout(Duration::from_secs(60), take).await.unwrap_or_else(|_| Err(unanswered()));
+            let taken = tokio::time::timeout(TAKE_DEADLINE, take).await.unwrap_or_else(|_| Err(unanswered()));
             let _ = reserved.send(taken.map(|undo| undo.map(|undo| Reservation::new(move || this.refund(undo)))));
         });
         timely(async { reservation.await.map_err(|_| unanswered())? }).await

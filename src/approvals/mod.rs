@@ -1,73 +1,59 @@
 //! Tickets for calls that await a person. An approval runs one call once, and a rejection is final for that call.
 
+mod opening;
+mod pending;
 mod rejections;
 mod spending;
+mod standing;
 mod terms;
 mod ticket;
 
 use std::sync::Arc;
 
-use sea_orm::{ColumnTrait, ConnectionTrait, EntityTrait, PaginatorTrait, QueryFilter, QueryOrder, QuerySelect};
+use sea_orm::{ColumnTrait, ConnectionTrait, EntityTrait, QueryFilter, QuerySelect};
 use serde_json::json;
 
+pub(crate) use self::opening::Opened;
+use self::opening::Opening;
 use self::rejections::Rejections;
-pub(crate) use self::spending::{Approval, Standing};
+pub(crate) use self::spending::Approval;
+use self::spending::Use;
+pub(crate) use self::standing::Standing;
 pub(crate) use self::terms::Need;
 pub use self::ticket::{Ticket, TicketState};
 use crate::audit::{About, NewEvent, Trail};
 use crate::clock::{MINUTE, Micros};
 use crate::error::{Error, Result};
-use crate::key;
+use crate::reservation::TAKE_DEADLINE;
 pub(crate) use crate::store::entities::approvals::Model as Row;
 use crate::store::entities::approvals::{Column, Entity};
-use crate::store::{self, Cached, Contents, Sealed, Store, Topic};
+use crate::store::{self, Batcher, Cached, Contents, PATIENCE, Sealed, Store, Topic};
 
 const FORGOTTEN_AT_ONCE: u64 = 200;
-
-pub(crate) enum Opened {
-    New(Box<Ticket>),
-    /// Another thread or process was quicker.
-    Already,
-    TooMany,
-}
 
 pub(crate) struct Approvals {
     store: Arc<Store>,
     trail: Arc<Trail>,
     rejections: Cached<Rejections>,
+    standings: Batcher<Need, Standing>,
+    answer_checks: Batcher<String, bool>,
+    openings: Batcher<Opening, Opened>,
+    spendings: Batcher<(Approval, Need), Option<Use>>,
+    refunds: Batcher<Use, ()>,
 }
 
 impl Approvals {
-    pub(crate) fn new(store: Arc<Store>, trail: Arc<Trail>) -> Self {
-        Self { store, trail, rejections: Cached::new(Topic::Approvals) }
-    }
-
-    /// Gives a held call a ticket. `shown` has what the approver reads.
-    pub(crate) async fn open(&self, need: &Need, shown: Row, most_per_caller: u64) -> Result<Opened> {
-        let mut change = self.store.begin(Topic::Approvals).await?;
-        if !matches!(self.standing_in(&change.transaction, need).await?, Standing::Unasked) {
-            return Ok(Opened::Already);
-        }
-        if self.unanswered().filter(Column::Caller.eq(&shown.caller)).count(&change.transaction).await?
-            >= most_per_caller
-        {
-            return Ok(Opened::TooMany);
-        }
-        let now = self.store.clock.now();
-        let mut row = Row {
-            ticket: hex::encode(key::random::<5>()),
-            state: TicketState::Pending.to_string(),
-            fingerprint: need.fingerprint.clone(),
-            token_id: need.token_id.clone(),
-            rule: need.rule.clone(),
-            terms: Some(serde_json::to_string(&need.terms)?),
-            created_at: now,
-            expires_at: now + shown.ttl_us,
-            ..shown
-        };
-        change.put(&mut row).await?;
-        self.trail.commit(change, Vec::new()).await?;
-        Ok(Opened::New(row.into_ticket(now)?.into()))
+    pub(crate) fn new(store: Arc<Store>, trail: Arc<Trail>) -> Arc<Self> {
+        Arc::new_cyclic(|this| Self {
+            store,
+            trail,
+            rejections: Cached::new(Topic::Approvals),
+            standings: Batcher::start(this, PATIENCE, Self::standing_of_all),
+            answer_checks: Batcher::start(this, PATIENCE, Self::are_answered),
+            openings: Batcher::start(this, PATIENCE, Self::open_all),
+            spendings: Batcher::start(this, TAKE_DEADLINE, Self::spend_all),
+            refunds: Batcher::start(this, PATIENCE, Self::give_back_all),
+        })
     }
 
     /// Approves or rejects. Until the call has run, an approval can still be turned into a rejection.
@@ -96,16 +82,9 @@ impl Approvals {
         row.into_ticket(now)
     }
 
-    /// Oldest first.
-    pub(crate) async fn pending(&self) -> Result<Vec<Ticket>> {
-        let rows = self.unanswered().order_by_asc(Column::CreatedAt).all(&self.store.read()).await?;
-        let sealed = rows.into_iter().filter(|row| row.is_sealed_by(&self.store.key));
-        sealed.map(|row| row.into_ticket(self.store.clock.now())).collect()
-    }
-
     #[cfg(feature = "console")]
     pub(crate) async fn count_pending(&self) -> Result<u64> {
-        Ok(self.unanswered().count(&self.store.read()).await?)
+        Ok(sea_orm::PaginatorTrait::count(self.unanswered(), &self.store.read()).await?)
     }
 
     pub(crate) async fn get(&self, ticket: &str) -> Result<Ticket> {
@@ -114,11 +93,6 @@ impl Approvals {
 
     pub(crate) async fn row(&self, ticket: &str) -> Result<Option<Row>> {
         self.find(&self.store.read(), ticket).await
-    }
-
-    pub(crate) async fn is_answered(&self, ticket: &str) -> Result<bool> {
-        let state = Entity::find_by_id(ticket).select_only().column(Column::State).into_tuple::<String>();
-        Ok(state.one(&self.store.read()).await?.as_deref() != Some(TicketState::Pending.into()))
     }
 
     pub(crate) async fn forget_lapsed_before(&self, time: Micros) -> Result<()> {
@@ -145,9 +119,12 @@ impl Approvals {
 
     /// A ticket that was forged or changed without the key is none.
     async fn find(&self, database: &impl ConnectionTrait, ticket: &str) -> Result<Option<Row>> {
-        let id = store::fitted(ticket.trim(), store::LONGEST_NAME).to_ascii_lowercase();
-        Ok(Entity::find_by_id(id).one(database).await?.filter(|row| row.is_sealed_by(&self.store.key)))
+        Ok(Entity::find_by_id(normalized(ticket)).one(database).await?.filter(|row| row.is_sealed_by(&self.store.key)))
     }
+}
+
+fn normalized(ticket: &str) -> String {
+    store::fitted(ticket.trim(), store::LONGEST_NAME).to_ascii_lowercase()
 }
 
 fn not_found() -> Error {

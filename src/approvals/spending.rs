@@ -1,24 +1,17 @@
-//! Which of a call's tickets counts, and spending its approval.
+//! Spending approvals, and giving back those whose calls did not run.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use sea_orm::{ColumnTrait, ConnectionTrait, EntityTrait, QueryFilter, QueryOrder};
+use sea_orm::{ColumnTrait, EntityTrait, QueryFilter};
 use serde::{Deserialize, Serialize};
 
-use super::{Approvals, Need, Row, TicketState};
+use super::{Approvals, Need, Row, Standing, TicketState};
+use crate::clock::Micros;
 use crate::error::Result;
 use crate::reservation::{Reservation, Reservations};
 use crate::store::entities::approvals::{Column, Entity};
-use crate::store::{Sealed, Topic};
-
-/// Where a call stands with the people who approve.
-pub(crate) enum Standing {
-    Rejected(Box<Row>),
-    Approved(Approval),
-    Pending(String),
-    /// No ticket covers it.
-    Unasked,
-}
+use crate::store::{Change, Sealed, State, Topic};
 
 /// The right to run one leg of a call. A continuation stores the one for its next leg.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -28,7 +21,16 @@ pub(crate) struct Approval {
     /// How many legs have run on the ticket. The ticket counts them too, so no leg runs twice.
     legs: i64,
     /// Of the caller's labels after the earlier leg. Those that the call itself adds are no news to the approver.
-    context_revision: Option<i64>,
+    pub(super) context_revision: Option<i64>,
+}
+
+/// One use of a ticket.
+#[derive(Clone)]
+pub(super) struct Use {
+    ticket: String,
+    /// The one that the use gave the ticket. It keeps a second refund from undoing another call's use.
+    version: i64,
+    bytes: usize,
 }
 
 impl Approval {
@@ -39,87 +41,76 @@ impl Approval {
     pub(crate) fn for_next_leg(&self, context_revision: i64) -> Self {
         Self { legs: self.legs + 1, context_revision: Some(context_revision), ..self.clone() }
     }
+
+    pub(super) fn is_allowed_by(&self, ticket: &Row, now: Micros) -> bool {
+        let expected = if self.legs == 0 { TicketState::Approved } else { TicketState::Used };
+        ticket.state_at(now) == expected && ticket.legs == self.legs
+    }
 }
 
 impl Approvals {
-    /// `carried` is what an earlier leg of the call has left it.
-    pub(crate) async fn standing(&self, need: &Need, carried: Option<&Approval>) -> Result<Standing> {
-        let database = self.store.read();
-        let standing = self.standing_in(&database, need).await?;
-        if let Some(carried) = carried.filter(|_| !matches!(standing, Standing::Rejected(_)))
-            && let Some(row) = self.find(&database, &carried.ticket).await?
-            && self.allows(&row, carried)
-            && need.is_covered_by(&row, carried.context_revision)
-        {
-            return Ok(Standing::Approved(carried.clone()));
-        }
-        Ok(standing)
-    }
-
     /// Of all who race for an approval, one gets it. It is given back unless the reservation is kept.
     pub(crate) async fn spend(
         self: &Arc<Self>,
         (approval, need): (Approval, Need),
         reservations: &Reservations,
     ) -> Result<Option<Reservation>> {
-        let this = Arc::clone(self);
+        let (this, bytes) = (Arc::clone(self), need.bytes);
         let take = async move {
-            let spent = this.mark_used(&approval, &need).await?;
-            Ok(spent.map(|version| move || Arc::clone(&this).give_back(approval.ticket.clone(), version)))
+            let spent = this.spendings.submit((approval, need), bytes).await?;
+            Ok(spent.map(|spent| move || Arc::clone(&this).give_back(spent.clone())))
         };
         reservations.reserve(take).await
     }
 
-    /// A rejection counts for every token of the caller, and whatever holds the call now.
-    pub(super) async fn standing_in(&self, database: &impl ConnectionTrait, need: &Need) -> Result<Standing> {
-        let now = self.store.clock.now();
-        let live =
-            Entity::find().filter(Column::Fingerprint.is_in(need.fingerprints())).filter(Column::ExpiresAt.gt(now));
-        let unused = live.filter(Column::State.ne(TicketState::Used.to_string())).order_by_asc(Column::CreatedAt);
-        let mut standing = Standing::Unasked;
-        for row in unused.all(database).await?.into_iter().filter(|row| row.is_sealed_by(&self.store.key)) {
-            standing = match (row.state_at(now), &standing) {
-                (TicketState::Rejected, _) => return Ok(Standing::Rejected(row.into())),
-                _ if !need.is_covered_by(&row, None) => continue,
-                (TicketState::Approved, Standing::Unasked | Standing::Pending(_)) => {
-                    Standing::Approved(Approval::of(&row))
-                }
-                (TicketState::Pending, Standing::Unasked) => Standing::Pending(row.ticket),
-                _ => continue,
-            };
-        }
-        Ok(standing)
+    pub(super) async fn spend_all(self: Arc<Self>, wanted: Vec<(Approval, Need)>) -> Result<Vec<Option<Use>>> {
+        let change = self.store.begin(Topic::Approvals).await?;
+        let ids = Vec::from_iter(wanted.iter().map(|(approval, _)| &approval.ticket));
+        let mut tickets = self.find_all(&change, ids).await?;
+        let live = self.live(&change.transaction, Vec::from_iter(wanted.iter().map(|(_, need)| need))).await?;
+        let (now, mut used) = (self.store.clock.now(), Vec::new());
+        let uses = Vec::from_iter(wanted.iter().map(|(approval, need)| {
+            let is_rejected = matches!(Standing::among(&live, need, now), Standing::Rejected(_));
+            let is_allowed = approval.is_allowed_by(tickets.get(&approval.ticket)?, now) && !is_rejected;
+            let mut row = is_allowed.then(|| tickets.remove(&approval.ticket))??;
+            (row.state, row.legs) = (TicketState::Used.to_string(), row.legs + 1);
+            let spent = Use { ticket: row.ticket.clone(), version: row.next_version(), bytes: row.arguments.len() };
+            used.push(row);
+            Some(spent)
+        }));
+        self.save(change, used).await.map(|()| uses)
     }
 
-    fn allows(&self, row: &Row, approval: &Approval) -> bool {
-        let expected = if approval.legs == 0 { TicketState::Approved } else { TicketState::Used };
-        row.state_at(self.store.clock.now()) == expected && row.legs == approval.legs
+    async fn give_back(self: Arc<Self>, spent: Use) -> Result<()> {
+        let bytes = spent.bytes;
+        self.refunds.submit(spent, bytes).await
     }
 
-    /// Gives the ticket's new version.
-    async fn mark_used(&self, approval: &Approval, need: &Need) -> Result<Option<i64>> {
-        let mut change = self.store.begin(Topic::Approvals).await?;
-        let found = self.find(&change.transaction, &approval.ticket).await?;
-        let Some(mut row) = found.filter(|row| self.allows(row, approval)) else { return Ok(None) };
-        if matches!(self.standing_in(&change.transaction, need).await?, Standing::Rejected(_)) {
-            return Ok(None);
+    pub(super) async fn give_back_all(self: Arc<Self>, uses: Vec<Use>) -> Result<Vec<()>> {
+        let change = self.store.begin(Topic::Approvals).await?;
+        let tickets = self.find_all(&change, Vec::from_iter(uses.iter().map(|spent| &spent.ticket))).await?;
+        let is_refunded = |row: &Row| uses.iter().any(|it| it.ticket == row.ticket && it.version == row.version);
+        let mut rows = Vec::from_iter(tickets.into_values().filter(is_refunded));
+        for row in &mut rows {
+            row.legs -= 1;
+            if row.legs == 0 {
+                row.state = TicketState::Approved.to_string();
+            }
         }
-        (row.state, row.legs) = (TicketState::Used.to_string(), row.legs + 1);
-        change.put(&mut row).await?;
-        self.trail.commit(change, Vec::new()).await?;
-        Ok(Some(row.version))
+        self.save(change, rows).await.map(|()| vec![(); uses.len()])
     }
 
-    /// The version keeps a second try from undoing another call's use.
-    async fn give_back(self: Arc<Self>, ticket: String, version: i64) -> Result<()> {
-        let mut change = self.store.begin(Topic::Approvals).await?;
-        let found = self.find(&change.transaction, &ticket).await?;
-        let Some(mut row) = found.filter(|row| row.version == version) else { return Ok(()) };
-        row.legs -= 1;
-        if row.legs == 0 {
-            row.state = TicketState::Approved.to_string();
+    async fn find_all(&self, change: &Change<'_>, tickets: Vec<&String>) -> Result<HashMap<String, Row>> {
+        let rows = Entity::find().filter(Column::Ticket.is_in(tickets)).all(&change.transaction).await?;
+        let sealed = rows.into_iter().filter(|row| row.is_sealed_by(&self.store.key));
+        Ok(sealed.map(|row| (row.ticket.clone(), row)).collect())
+    }
+
+    pub(super) async fn save(&self, mut change: Change<'_>, rows: Vec<Row>) -> Result<()> {
+        if rows.is_empty() {
+            return Ok(());
         }
-        change.put(&mut row).await?;
+        change.put_all(rows).await?;
         self.trail.commit(change, Vec::new()).await
     }
 }

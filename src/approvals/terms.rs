@@ -33,6 +33,8 @@ pub(crate) struct Need {
     pub(super) token_id: Option<String>,
     pub(super) rule: Option<String>,
     pub(super) terms: Terms,
+    /// Of its arguments, which each of its tickets holds.
+    pub(super) bytes: usize,
 }
 
 impl Need {
@@ -51,6 +53,7 @@ impl Need {
         Self {
             fingerprint: fingerprint(-1),
             fingerprint_in_context: fingerprint(context_revision),
+            bytes: arguments.len(),
             token_id: caller.token().map(|token| token.id.clone()),
             rule: decision.rule.clone(),
             terms: Terms {

@@ -9,11 +9,11 @@ use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
 use super::arguments::Operator;
-use super::output::{self, Lines, caller, fields, time};
+use super::output::{self, Lines, Pages, caller, fields, time};
 use super::{Failure, Options, Outcome};
 use crate::config::Needs;
 use crate::text::inert;
-use crate::{Guard, Ticket};
+use crate::{Error, Guard, Ticket, TicketState};
 
 const POLL: Duration = Duration::from_millis(250);
 /// An answer that comes sooner than this after a question was meant for something else.
@@ -56,18 +56,23 @@ impl Pending {
         let (mut lines, mut shown) = (Lines::new(), HashSet::new());
         output::note("Watching for held calls. Ctrl-C stops.");
         loop {
-            let pending = guard.pending().await?;
-            shown.retain(|shown| pending.iter().any(|ticket| ticket.ticket == *shown));
-            let Some(ticket) = pending.into_iter().find(|ticket| !shown.contains(&ticket.ticket)) else {
+            let pending = guard.pending_ids().await?;
+            let still_pending: HashSet<_> = pending.iter().collect();
+            shown.retain(|shown| still_pending.contains(shown));
+            let Some(id) = pending.into_iter().find(|id| shown.insert(id.clone())) else {
                 sleep(POLL).await;
                 continue;
+            };
+            let ticket = match guard.ticket(&id).await {
+                Ok(ticket) if ticket.state == TicketState::Pending => ticket,
+                Ok(_) | Err(Error::NotFound(_)) => continue,
+                Err(error) => return Err(error.into()),
             };
             lines.show(options.output, &ticket, |ticket| format!("\n{}", describe(ticket)))?;
             lines.flush()?;
             if let Some(answers) = &mut answers {
                 self.ask(guard, &ticket, answers).await?;
             }
-            shown.insert(ticket.ticket);
         }
     }
 
@@ -115,18 +120,23 @@ impl Answer {
 }
 
 async fn list(guard: &Guard, options: &Options) -> Outcome {
-    let tickets = guard.pending().await?;
+    let (mut tickets, mut pages) = (guard.pending().await?, Pages::new(options.output));
     let header = ["TICKET", "AGENT", "TOOL", "EXPIRES", "WHY", "ARGUMENTS"];
-    options.output.list(&tickets, "No call awaits approval.", header, |ticket| {
-        let (who, tool) = (caller(&ticket.agent, &ticket.subject), format!("{}:{}", ticket.server, ticket.tool));
-        [ticket.ticket.clone(), who, tool, time(ticket.expires_at), ticket.reason.clone(), ticket.arguments.to_string()]
-    })?;
-    if !tickets.is_empty() {
-        options
-            .output
-            .hint(format_args!("Answer with `{0} approve TICKET` or `{0} reject TICKET`.", options.program()));
+    if tickets.is_empty() {
+        return options.output.list(&tickets, "No call awaits approval.", header, row);
     }
+    while let Some(last) = tickets.last() {
+        pages.show(&tickets, |tickets| output::table(header, tickets.iter().map(row)))?;
+        tickets = guard.pending_after(&last.ticket).await?;
+    }
+    pages.end()?;
+    options.output.hint(format_args!("Answer with `{0} approve TICKET` or `{0} reject TICKET`.", options.program()));
     Ok(())
+}
+
+fn row(ticket: &Ticket) -> [String; 6] {
+    let (who, tool) = (caller(&ticket.agent, &ticket.subject), format!("{}:{}", ticket.server, ticket.tool));
+    [ticket.ticket.clone(), who, tool, time(ticket.expires_at), ticket.reason.clone(), ticket.arguments.to_string()]
 }
 
 /// All of a ticket, with a line for each argument. Its tool comes last, where a long argument can't push it off the screen.

@@ -73,6 +73,34 @@ impl Output {
     }
 }
 
+/// A list that is printed a page at a time. As JSON, the pages make one array.
+pub(super) struct Pages {
+    output: Output,
+    /// The last item so far. Whether a comma follows it is not known yet.
+    held_back: Option<String>,
+}
+
+impl Pages {
+    pub(super) fn new(output: Output) -> Self {
+        Self { output, held_back: None }
+    }
+
+    pub(super) fn show<T: Serialize>(&mut self, page: &[T], text: impl FnOnce(&[T]) -> String) -> Outcome {
+        if !self.output.json {
+            return print(text(page));
+        }
+        page.iter().try_for_each(|item| {
+            let before = self.held_back.replace(serde_json::to_string_pretty(item)?);
+            write_line(&inert_json(&before.map_or("[".into(), |before| before + ",")))
+        })
+    }
+
+    pub(super) fn end(self) -> Outcome {
+        let rest = self.held_back.map_or("[]".into(), |last| last + "\n]");
+        if self.output.json { write_line(&inert_json(&rest)) } else { Ok(()) }
+    }
+}
+
 /// Output that goes on and on. It stops the command once its reader has gone.
 pub(super) struct Lines(BufWriter<Stdout>);
 

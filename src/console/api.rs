@@ -39,7 +39,7 @@ pub(super) fn routes() -> Router<Arc<Console>> {
         .route("/calls/{id}", get(async |c: Shared, id: Id<RecordId>| reply(c.guard.call(*id).await?)))
         .route("/calls/{id}/replay", post(replay))
         .route("/events", get(async |c: Shared, q: Query<Older>| reply(c.guard.events(q.before, EVENTS).await?)))
-        .route("/approvals", get(async |c: Shared| reply(c.guard.pending().await?)))
+        .route("/approvals", get(pending))
         .route("/approvals/{id}", get(async |c: Shared, id: Id| reply(c.guard.ticket(&id).await?)))
         .route("/approvals/{id}/approve", post(approve))
         .route("/approvals/{id}/reject", post(reject))
@@ -85,6 +85,11 @@ pub(super) struct Older {
 }
 
 #[derive(Deserialize)]
+struct Later {
+    after: Option<String>,
+}
+
+#[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Note {
     reason: Option<String>,
@@ -126,6 +131,13 @@ pub(super) struct WhatIf {
 
 async fn replay(State(console): Shared, id: Id<RecordId>, by: By) -> Answer {
     reply(console.guard.replay(*id, None, &by).await?)
+}
+
+async fn pending(State(console): Shared, Query(Later { after }): Query<Later>) -> Answer {
+    reply(match after {
+        Some(ticket) => console.guard.pending_after(&ticket).await?,
+        None => console.guard.pending().await?,
+    })
 }
 
 async fn approve(State(console): Shared, ticket: Id, by: By, Sent(note): Sent<Note>) -> Answer {

@@ -85,7 +85,7 @@ struct Core {
     open_requests: OpenRequests,
     uploads: Uploads,
     open_calls: OpenCalls,
-    contexts: Contexts,
+    contexts: Arc<Contexts>,
     owners: Arc<Owners>,
     servers: Mutex<HashMap<String, Arc<Server>>>,
     upkeep: Upkeep,

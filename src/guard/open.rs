@@ -126,7 +126,7 @@ impl GuardBuilder {
             reloading: Reloading::new(&self.config, self.housekeeping),
             config: ArcSwap::from_pointee(self.config),
             identities: Identities::new(self.resolver, store.clone(), trail.clone()),
-            approvals: Approvals::new(store.clone(), trail.clone()).into(),
+            approvals: Approvals::new(store.clone(), trail.clone()),
             reservations: Reservations::new(),
             hooks: self.hooks,
             open_requests: Default::default(),

@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::settings::Settings;
 
 /// How long to wait for a free connection, or for SQLite's write lock.
-const PATIENCE: Duration = Duration::from_secs(2);
+pub(super) const PATIENCE: Duration = Duration::from_secs(2);
 
 /// Apart, so that a queue for a lock or a long export never keeps a call from being recorded.
 /// A host's own pool serves as all three.
@@ -30,7 +30,7 @@ pub(crate) struct Connections {
 }
 
 impl Connections {
-    fn new(read: DatabaseConnection, fast: DatabaseConnection, synced: DatabaseConnection) -> Self {
+    pub(super) fn new(read: DatabaseConnection, fast: DatabaseConnection, synced: DatabaseConnection) -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         Self { fast, synced, read, serial: NEXT.fetch_add(1, Ordering::Relaxed), files: None }
     }
@@ -60,7 +60,7 @@ impl Connections {
             #[cfg(not(feature = "sqlite"))]
             return Err(Error::Database("this build lacks the `sqlite` feature".into()));
         }
-        server::open(url).await
+        super::server::open(url).await
     }
 
     pub(crate) async fn close(&self) -> Result<()> {
@@ -92,69 +92,20 @@ pub(crate) fn is_in_memory(url: &str) -> bool {
     url.starts_with("sqlite:") && (url.contains(":memory:") || url.contains("mode=memory"))
 }
 
-fn options(url: &str) -> ConnectOptions {
+pub(super) fn options(url: &str) -> ConnectOptions {
     let mut options = ConnectOptions::new(url);
     options.sqlx_logging(false).acquire_timeout(PATIENCE).test_before_acquire(false);
     options
 }
 
 /// The drivers put the URL, password and all, into their spans and some of their errors.
-async fn connect(options: ConnectOptions) -> Result<DatabaseConnection> {
+pub(super) async fn connect(options: ConnectOptions) -> Result<DatabaseConnection> {
     let url = options.get_url().to_owned();
     let connected = Database::connect(options).with_subscriber(NoSubscriber::default()).await;
     connected.map_err(|error| {
         let cause = error.to_string().replace(&url, "database_url");
         Error::Database(format!("can't connect ({cause}); check `database_url`, and that this build has its feature"))
     })
-}
-
-mod server {
-    use super::*;
-
-    pub(super) async fn open(url: &str) -> Result<Connections> {
-        let url =
-            crate::store::server_url(url).map_err(|mistake| Error::Database(format!("`database_url`: {mistake}")))?;
-        let pool = |lazy| {
-            let mut options = options(url.as_str());
-            options.max_connections(4).connect_lazy(lazy).test_before_acquire_if_idle_for(Duration::from_millis(100));
-            // A replica that freezes inside a transaction must not keep its locks from the others.
-            #[cfg(feature = "postgres")]
-            options.map_sqlx_postgres_pool_opts(|pool| {
-                let session = "SET idle_in_transaction_session_timeout = '10s'; SET lock_timeout = '5s'; \
-                    SET default_transaction_isolation = 'read committed'";
-                supervised(pool, session)
-            });
-            #[cfg(feature = "mysql")]
-            options.map_sqlx_mysql_pool_opts(|pool| {
-                let session = "SET SESSION wait_timeout = 15, innodb_lock_wait_timeout = 5; \
-                    SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED";
-                // The server's timeout ends idle connections too, and logs each one.
-                supervised(pool, session).idle_timeout(Duration::from_secs(5))
-            });
-            connect(options)
-        };
-        Ok(Connections::new(pool(false).await?, pool(true).await?, pool(true).await?))
-    }
-
-    /// Sets up each connection, and drops one whose server has gone silent. Left alone, the pool
-    /// would wait for its answer for ever, and have no room for a connection to the server's successor.
-    #[cfg(any(feature = "postgres", feature = "mysql"))]
-    fn supervised<D>(pool: sqlx::pool::PoolOptions<D>, session: &'static str) -> sqlx::pool::PoolOptions<D>
-    where
-        D: sqlx::Database,
-        for<'c> &'c mut D::Connection: sqlx::Executor<'c, Database = D>,
-    {
-        use futures_util::TryFutureExt;
-        use sqlx::{Connection, Executor};
-
-        let pool = pool.after_connect(move |connection, _| Box::pin(connection.execute(session).map_ok(drop)));
-        pool.after_release(|connection, _| {
-            Box::pin(async {
-                tokio::time::timeout(PATIENCE, connection.ping()).await.map_err(std::io::Error::from)??;
-                Ok(true)
-            })
-        })
-    }
 }
 
 #[cfg(feature = "sqlite")]

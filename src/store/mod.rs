@@ -1,5 +1,6 @@
 //! The database: SQLite, PostgreSQL or MySQL through sea-orm.
 
+mod batch;
 mod change;
 mod connect;
 pub(crate) mod entities;
@@ -8,6 +9,7 @@ mod key_check;
 mod migrate;
 mod revisions;
 mod seal;
+mod server;
 mod server_url;
 
 use std::borrow::Cow;
@@ -24,6 +26,7 @@ use sea_orm::{
     PrimaryKeyToColumn, SqliteTransactionMode, TransactionOptions, TransactionTrait,
 };
 
+pub(crate) use self::batch::Batcher;
 pub(crate) use self::change::{Change, Written};
 pub(crate) use self::connect::{Connections, is_in_memory, sqlite_file};
 pub(crate) use self::revisions::{Cached, Revisions, Topic};
@@ -36,6 +39,10 @@ use crate::settings::Settings;
 
 /// The most bytes in the name of an agent, subject, tool or operator.
 pub(crate) const LONGEST_NAME: usize = 255;
+/// Few enough for every database's limits.
+pub(crate) const ROWS_PER_STATEMENT: usize = 100;
+/// How long a call waits for the database.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(5);
 
 /// The database, with the key and the clock that go with all that is kept in it.
 pub(crate) struct Store {
@@ -162,7 +169,7 @@ where
     insert::<E>(database, rows, Some(replace)).await
 }
 
-/// Inserts rows in order, few enough at a time for every database's limits.
+/// Inserts rows in order.
 pub(crate) async fn insert<E>(
     database: &impl ConnectionTrait,
     rows: Vec<E::Model>,
@@ -173,7 +180,7 @@ where
 {
     let mut rows = rows.into_iter();
     while rows.len() > 0 {
-        let mut insert = E::insert_many(rows.by_ref().take(100).map(IntoActiveModel::into_active_model));
+        let mut insert = E::insert_many(rows.by_ref().take(ROWS_PER_STATEMENT).map(IntoActiveModel::into_active_model));
         if let Some(on_conflict) = &on_conflict {
             insert = insert.on_conflict(on_conflict.clone());
         }
@@ -187,7 +194,7 @@ where
 /// It is boxed, so that the many calls that never reach the database don't carry its size.
 pub(crate) fn timely<T>(work: impl Future<Output = Result<T>>) -> impl Future<Output = Result<T>> {
     let late = |_| Error::Database("it did not answer within 5 seconds".into());
-    Box::pin(tokio::time::timeout(Duration::from_secs(5), work)).map(move |timed| timed.map_err(late)?)
+    Box::pin(tokio::time::timeout(PATIENCE, work)).map(move |timed| timed.map_err(late)?)
 }
 
 /// Whether every database stores this name as it is.

@@ -58,6 +58,10 @@ pub(crate) trait State:
 
     fn version(&self) -> i64;
 
+    fn next_version(&self) -> i64 {
+        self.version().saturating_add(1)
+    }
+
     /// Makes the row, which must be whole, its own next version.
     fn advance(&mut self, key: &Key);
 
@@ -115,7 +119,7 @@ macro_rules! state {
 
             fn advance(&mut self, key: &Key) {
                 self.before_sealing();
-                self.version = self.version.saturating_add(1);
+                self.version = self.next_version();
                 self.seal = Some(self.seal_by(key));
             }
         }

@@ -42,7 +42,7 @@ async fn each_raced_approval_runs_once(database: Database) {
         codes.sort_unstable();
         assert_eq!(codes, ["ok", "pending_approval", "pending_approval"]);
     };
-    stream::iter(0..approvals).for_each_concurrent(3, approve_and_race).await;
+    stream::iter(0..approvals).for_each_concurrent(8, approve_and_race).await;
     let mut runs = fleet.runs_of("drop");
     runs.sort_unstable();
     assert_eq!(runs, Vec::from_iter(0..approvals));

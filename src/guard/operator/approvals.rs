@@ -5,9 +5,21 @@ use crate::guard::Guard;
 
 /// # Approvals
 impl Guard {
-    /// The calls that await an answer, oldest first.
+    /// The first page of the calls that await an answer: 16 MiB, which is thousands of ordinary tickets.
+    ///
+    /// The oldest come first, except that those with more than 64 KiB of arguments follow all others.
     pub async fn pending(&self) -> Result<Vec<Ticket>> {
-        self.approvals().pending().await
+        self.approvals().pending(None).await
+    }
+
+    /// The page that follows this ticket. After the last ticket it is empty.
+    pub async fn pending_after(&self, ticket: &str) -> Result<Vec<Ticket>> {
+        self.approvals().pending(Some(ticket)).await
+    }
+
+    #[cfg(feature = "cli")]
+    pub(crate) async fn pending_ids(&self) -> Result<Vec<String>> {
+        self.approvals().pending_ids().await
     }
 
     #[cfg(feature = "console")]

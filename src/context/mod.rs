@@ -1,20 +1,23 @@
 //! The labels that callers have gained. They only grow, until one lapses or a person resets them.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod adding;
+
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use quick_cache::sync::Cache;
-use sea_orm::{ConnectionTrait, EntityTrait, QueryOrder};
+use sea_orm::{ColumnTrait, ConnectionTrait, EntityTrait, QueryFilter, QueryOrder};
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
+use self::adding::Addition;
 use crate::audit::{About, NewEvent, Trail};
 use crate::clock::{self, Micros};
 use crate::error::{Error, Result};
-use crate::identity::{Caller, CallerId};
+use crate::identity::CallerId;
 use crate::store::entities::contexts::{Column, Entity, Model};
-use crate::store::{self, Sealed, Store, Topic, timely};
+use crate::store::{self, Batcher, PATIENCE, Sealed, Store, Topic, timely};
 
 /// Shown in place of labels that were changed without the key.
 const TAMPERED: &str = "(tampered)";
@@ -67,6 +70,10 @@ impl Lapse {
 }
 
 impl Labels {
+    fn of(row: &Model) -> Result<Self> {
+        Ok(Self { revision: row.revision, added_at: serde_json::from_str(&row.labels)? })
+    }
+
     pub(crate) fn current(&self, lapse: Lapse) -> Vec<String> {
         self.added_at.iter().filter(|&(_, &at)| !lapse.has_lapsed(at)).map(|(label, _)| label.clone()).collect()
     }
@@ -83,11 +90,21 @@ pub(crate) struct Contexts {
     cache: Cache<CallerId, (i64, Arc<Labels>)>,
     /// When this process first found each label's time to be in the future.
     found_ahead: Cache<Micros, Micros>,
+    /// Any change makes the whole cache stale, so callers read their rows together.
+    reads: Batcher<String, Option<Model>>,
+    additions: Batcher<Addition, Result<()>>,
 }
 
 impl Contexts {
-    pub(crate) fn new(store: Arc<Store>, trail: Arc<Trail>) -> Self {
-        Self { store, trail, cache: Cache::new(20_000), found_ahead: Cache::new(20_000) }
+    pub(crate) fn new(store: Arc<Store>, trail: Arc<Trail>) -> Arc<Self> {
+        Arc::new_cyclic(|this| Self {
+            store,
+            trail,
+            cache: Cache::new(20_000),
+            found_ahead: Cache::new(20_000),
+            reads: Batcher::start(this, PATIENCE, Self::read_all),
+            additions: Batcher::start(this, PATIENCE, Self::add_all),
+        })
     }
 
     /// The caller's labels, as of the store's last refresh or later.
@@ -96,24 +113,10 @@ impl Contexts {
         if let Some((_, labels)) = self.cache.get(&caller).filter(|(read_at, _)| *read_at == revision) {
             return Ok(self.as_of_now(labels));
         }
-        let row = timely(async { find(&self.store.read(), &caller.to_string()).await }).await?;
+        let row = timely(self.reads.submit(caller.to_string(), 0)).await?;
         let labels = Arc::new(self.read(row.as_ref())?);
         self.cache.insert(caller, (revision, Arc::clone(&labels)));
         Ok(self.as_of_now(labels))
-    }
-
-    /// Stores whichever of these labels the caller lacks. `source` says where they came from.
-    pub(crate) async fn add(
-        &self,
-        caller: &Caller,
-        labels: &[String],
-        lapse: Lapse,
-        source: impl FnOnce() -> Value,
-    ) -> Result<()> {
-        if self.labels(caller.id()).await?.covers(labels, lapse) {
-            return Ok(());
-        }
-        timely(self.store_labels(caller, labels, lapse, source())).await
     }
 
     pub(crate) async fn list(&self, lapse: Lapse) -> Result<Vec<Context>> {
@@ -146,41 +149,16 @@ impl Contexts {
         self.trail.commit(change, vec![event]).await
     }
 
-    async fn store_labels(&self, caller: &Caller, wanted: &[String], lapse: Lapse, mut source: Value) -> Result<()> {
-        let id = caller.id().to_string();
-        let mut change = self.store.begin(Topic::Contexts).await?;
-        let row = find(&change.transaction, &id).await?;
-        let mut labels = self.read(row.as_ref())?;
-        let current = self.as_of_now(labels.clone().into());
-        if current.covers(wanted, lapse) {
-            drop(change);
-            return self.store.refresh().await;
-        }
-        // Lapsed labels stay in the row, in case it is the clock that is wrong.
-        labels.added_at.extend(wanted.iter().map(|label| (label.clone(), lapse.now)));
-        let had = current.current(lapse);
-        let new: BTreeSet<_> = wanted.iter().filter(|label| !had.contains(label)).collect();
-        let (agent, subject) = (caller.agent().map(Into::into), caller.subject().map(Into::into));
-        let mut row =
-            Model { id, agent, subject, labels: serde_json::to_string(&labels.added_at)?, ..row.unwrap_or_default() };
-        let mut events = Vec::new();
-        if !new.is_empty() {
-            (row.revision, row.updated_at) = (row.revision + 1, lapse.now);
-            (source["labels"], source["revision"], source["agent"]) =
-                (json!(new), json!(row.revision), json!(row.agent));
-            events.push(NewEvent::new("label_added", About::Context(&row.id), source));
-        }
-        change.put(&mut row).await?;
-        self.trail.commit(change, events).await
+    async fn read_all(self: Arc<Self>, ids: Vec<String>) -> Result<Vec<Option<Model>>> {
+        let rows = find_all(&self.store.read(), &ids).await?;
+        Ok(ids.iter().map(|id| rows.get(id).cloned()).collect())
     }
 
     /// There is no telling which labels a changed row had, so its caller is refused until a person resets it.
     fn read(&self, row: Option<&Model>) -> Result<Labels> {
         match row {
             None => Ok(Labels::default()),
-            Some(row) if row.is_sealed_by(&self.store.key) => {
-                Ok(Labels { revision: row.revision, added_at: serde_json::from_str(&row.labels)? })
-            }
+            Some(row) if row.is_sealed_by(&self.store.key) => Labels::of(row),
             Some(row) => Err(Error::Database(format!(
                 "context {} has been changed without the key; see `audit verify`, then `context reset`",
                 row.id
@@ -212,6 +190,11 @@ impl Contexts {
 
 async fn find(database: &impl ConnectionTrait, id: &str) -> Result<Option<Model>> {
     Ok(Entity::find_by_id(&*store::fitted(id.trim(), store::LONGEST_NAME)).one(database).await?)
+}
+
+async fn find_all(database: &impl ConnectionTrait, ids: &[String]) -> Result<HashMap<String, Model>> {
+    let rows = Entity::find().filter(Column::Id.is_in(ids)).all(database).await?;
+    Ok(rows.into_iter().map(|row| (row.id.clone(), row)).collect())
 }
 
 fn not_found() -> Error {
