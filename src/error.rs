@@ -19,6 +19,9 @@ pub enum Error {
     /// The request makes no sense as given.
     #[error("{0}")]
     Invalid(String),
+    /// A server's tool definitions are past a limit in `tool_integrity`.
+    #[error("{0}")]
+    TooLarge(String),
 }
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;

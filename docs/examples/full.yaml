@@ -95,6 +95,9 @@ output_security:
 
 tool_integrity:
   mode: explicit
+  max_definition_bytes: 1048576
+  max_tools: 20000
+  max_list_bytes: 33554432
 
 context_guard:
   mode: enforce

@@ -14,7 +14,7 @@ use crate::error::Result;
 use crate::key::Key;
 use crate::policy::is_default;
 use crate::store::entities::trail::{self, Column};
-use crate::store::{State, Written, for_each_state};
+use crate::store::{Change, State, Written, for_each_state};
 
 /// Starts the `about` column, which goes on with the row's kind and id.
 pub(super) const PREFIX: &str = "sealed:";
@@ -137,6 +137,20 @@ pub(super) async fn histories<S: State>(
 }
 
 impl Trail {
+    /// The version at which a guard removed each of these rows. One that is made again goes on from there. One that
+    /// went missing in any other way starts afresh, and so shows as a fork.
+    pub(crate) async fn removed_versions<S: State>(
+        &self,
+        change: &Change<'_>,
+        ids: &[String],
+    ) -> Result<BTreeMap<String, i64>> {
+        let histories = histories::<S>(&change.transaction, ids, &self.store.key).await?;
+        let removal = |(id, history): (String, History)| {
+            history.anchors.last().filter(|(_, last)| last.removed).map(|(_, last)| (id, last.version))
+        };
+        Ok(histories.into_iter().filter_map(removal).collect())
+    }
+
     /// Copies forward the anchors that are still needed of those below `horizon`.
     pub(super) async fn carry_anchors(&self, horizon: RecordId) -> Result<()> {
         for_each_state!(S => self.carry::<S>(horizon).await?);

@@ -39,6 +39,7 @@ pub(crate) enum About<'a> {
         server: &'a str,
         tool: &'a str,
     },
+    Server(&'a str),
     Context(&'a str),
     #[cfg(feature = "console")]
     Console,
@@ -86,6 +87,7 @@ impl fmt::Display for About<'_> {
             Self::Ticket(ticket) => write!(f, "ticket:{ticket}"),
             Self::Token(id) => write!(f, "token:{id}"),
             Self::Tool { server, tool } => write!(f, "tool:{server}:{tool}"),
+            Self::Server(name) => write!(f, "server:{name}"),
             Self::Context(id) => write!(f, "context:{id}"),
             #[cfg(feature = "console")]
             Self::Console => f.write_str("console"),

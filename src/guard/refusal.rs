@@ -167,6 +167,9 @@ impl Refusal {
 /// The details are for the operator's log, not for the agent.
 impl From<Error> for Box<Refusal> {
     fn from(error: Error) -> Self {
+        if let Error::TooLarge(why) = error {
+            return Refusal::new(Code::Unavailable, why).because(Cause::Server(None));
+        }
         let text = "The guard can't record or check requests just now, so this one was not run. Try again shortly.";
         Refusal::new(Code::Unavailable, text).because(Cause::Database(error))
     }

@@ -3,26 +3,30 @@
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use quick_cache::sync::Cache;
 use sea_orm::{ColumnTrait, EntityTrait, QueryFilter};
 use serde_json::json;
 
+use super::forget::Forgetting;
 use super::page::{Definition, Page};
-use super::pins::{Baseline, Pin, Pins, row_id};
+use super::pin::Pin;
+use super::pins::{Baseline, Pins, row_id};
+use super::size::Size;
 use super::version::Version;
 use crate::audit::{About, NewEvent, Trail};
+use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::key::{self, Digest};
 use crate::mcp::json::Json;
 use crate::mcp::request::Era;
 use crate::policy::Trust;
-use crate::redact::Redactor;
 use crate::store::entities::pins::{Column, Entity, Model};
-use crate::store::{Cached, Contents, State, Store, Topic, timely};
+use crate::store::{Cached, Change, Contents, State, Store, Topic, timely};
 
-/// The most tool names that one server may ever have shown.
-const MOST_TOOLS: usize = 50_000;
+/// For a page to be stored, with the wait for its turn.
+const STORING_DEADLINE: Duration = Duration::from_secs(50);
 
 pub(crate) struct Catalogue {
     store: Arc<Store>,
@@ -64,6 +68,7 @@ struct News<'p> {
     tool: &'p str,
     position: usize,
     version: &'p Version,
+    bytes: usize,
     is_ambiguous: bool,
 }
 
@@ -89,20 +94,37 @@ impl Catalogue {
     }
 
     /// Checks a page against the pins, and stores whatever is new before any of it is shown.
-    pub(crate) async fn observe(&self, sighting: &Sighting<'_>, redactor: &Redactor) -> Result<Observed> {
+    pub(crate) async fn observe(&self, sighting: &Sighting<'_>, config: &Config) -> Result<Observed> {
+        let definitions = sighting.definitions.iter().map(|&(_, definition)| definition);
+        Size::default().add_page(definitions, &config.settings().tool_integrity)?;
         let (page, mut pins, mut changed) = (self.page(sighting), self.pins().await?, Vec::new());
-        let has_news = |pins: &Pins| {
-            !news(sighting, &page, pins).is_empty() || (sighting.is_last && pins.awaits(sighting.baseline))
-        };
-        if has_news(&pins) {
-            // Many clients may bring the same news at once. Only the first needs the database's lock.
-            let _storing = self.storing.lock().await;
-            if has_news(&*self.pins().await?) {
-                changed = Box::pin(self.store(sighting, &page, redactor)).await?;
-            }
+        if has_news(sighting, &page, &pins) {
+            let storing = Box::pin(tokio::time::timeout(STORING_DEADLINE, self.store_in_turn(sighting, &page, config)));
+            changed =
+                storing.await.map_err(|_| Error::Database("it did not store a list of tools in time".into()))??;
             pins = self.pins().await?;
         }
         Ok(Observed { page, pins, changed })
+    }
+
+    /// Many clients may bring the same news at once. Only the first needs the database's lock.
+    async fn store_in_turn(
+        &self,
+        sighting: &Sighting<'_>,
+        page: &Page,
+        config: &Config,
+    ) -> Result<Vec<(String, Trust)>> {
+        let _turn = self.storing.lock().await;
+        let pins = self.pins().await?;
+        if !has_news(sighting, page, &pins) {
+            return Ok(Vec::new());
+        }
+        let stored = self.store(sighting, page, config).await;
+        // This list still fails, or an endless one would never end. The next finds room.
+        if matches!(stored, Err(Error::TooLarge(_))) && pins.has_disposable() {
+            Forgetting { store: &self.store, trail: &self.trail, server: &self.server }.disposable().await?;
+        }
+        stored
     }
 
     fn page(&self, Sighting { definitions, era, .. }: &Sighting<'_>) -> Arc<Page> {
@@ -116,29 +138,29 @@ impl Catalogue {
         })
     }
 
-    async fn store(&self, sighting: &Sighting<'_>, page: &Page, redactor: &Redactor) -> Result<Vec<(String, Trust)>> {
+    async fn store(&self, sighting: &Sighting<'_>, page: &Page, config: &Config) -> Result<Vec<(String, Trust)>> {
         let (mut change, key) = (timely(self.store.begin(Topic::Pins)).await?, &self.store.key);
-        let pins = Pins::read(&change.transaction, &self.server, key).await?;
+        let start = change.start;
+        let mut pins = match self.pins.at(start) {
+            Some(pins) => Pins::clone(&pins),
+            None => Pins::read(&change.transaction, &self.server, key).await?,
+        };
         let (news, is_first_use) = (news(sighting, page, &pins), pins.awaits(sighting.baseline));
-        if pins.by_name.len() + news.iter().filter(|news| pins.get(news.tool).is_none()).count() > MOST_TOOLS {
-            return Err(Error::Invalid(format!("the server has shown more than {MOST_TOOLS} different tools")));
-        }
-        let (mut events, mut changed) = (Vec::new(), Vec::new());
+        let growth = news.iter().map(|news| Size::of_growth(pins.get(news.tool).map(|pin| pin.bytes), news.bytes));
+        pins.size.check_room_for(growth.fold(Size::default(), Size::plus), &config.settings().tool_integrity)?;
+        let (mut events, mut changed, mut written) = (Vec::new(), Vec::new(), HashMap::new());
         for news in news.chunks(Model::PER_PAGE) {
-            let stored =
-                Entity::find().filter(Column::Id.is_in(news.iter().map(|news| row_id(&self.server, news.tool))));
-            let mut stored: HashMap<_, _> =
-                stored.all(&change.transaction).await?.into_iter().map(|row| (row.id.clone(), row)).collect();
+            let mut stored = self.rows_for(news, &change).await?;
             let mut rows = Vec::new();
-            for &News { tool, position, version, is_ambiguous } in news {
+            for &News { tool, position, version, bytes, is_ambiguous } in news {
                 let (id, old) = (row_id(&self.server, tool), pins.get(tool));
                 let mut row = stored.remove(&id).unwrap_or_default();
                 if !row.is_intact(key) {
                     row.trusted_definition = None;
                 }
-                row.definition = redactor.without_secrets(sighting.definitions[position].1);
+                row.definition = config.redactor().without_secrets(sighting.definitions[position].1);
                 let mut pin = old.cloned().unwrap_or_else(|| Pin::new(version.clone()));
-                pin.latest = version.clone();
+                (pin.latest, pin.bytes) = (version.clone(), pin.bytes.max(bytes));
                 let is_first = is_first_use && !is_ambiguous && old.is_none_or(|old| old.is_only_surveyed);
                 pin.is_only_surveyed = is_first && sighting.is_survey;
                 if is_first && pin.trust() == Trust::Untrusted {
@@ -161,6 +183,7 @@ impl Catalogue {
                     pin: serde_json::to_string(&pin)?,
                     ..row
                 });
+                written.insert(tool.to_owned(), pin);
             }
             change.put_all(rows).await?;
         }
@@ -168,8 +191,27 @@ impl Catalogue {
             pins.baselines.add(sighting.baseline, &mut change).await?;
         }
         self.trail.commit(change, events).await?;
+        pins.extend(written);
+        self.pins.set_after(start, pins);
         Ok(changed)
     }
+
+    /// By id. A tool that was forgotten gets an empty row, with the version that it had reached.
+    async fn rows_for(&self, news: &[News<'_>], change: &Change<'_>) -> Result<HashMap<String, Model>> {
+        let mut ids = Vec::from_iter(news.iter().map(|news| row_id(&self.server, news.tool)));
+        let rows = Entity::find().filter(Column::Id.is_in(&ids)).all(&change.transaction).await?;
+        let mut rows: HashMap<_, _> = rows.into_iter().map(|row| (row.id.clone(), row)).collect();
+        ids.retain(|id| !rows.contains_key(id));
+        if !ids.is_empty() {
+            let forgotten = self.trail.removed_versions::<Model>(change, &ids).await?;
+            rows.extend(forgotten.into_iter().map(|(id, version)| (id, Model { version, ..Model::default() })));
+        }
+        Ok(rows)
+    }
+}
+
+fn has_news(sighting: &Sighting<'_>, page: &Page, pins: &Pins) -> bool {
+    !news(sighting, page, pins).is_empty() || (sighting.is_last && pins.awaits(sighting.baseline))
 }
 
 /// By name. While callers are shown different versions, as in a rolling deploy, showing one of them its own again
@@ -186,7 +228,8 @@ fn news<'p>(sighting: &Sighting<'_>, page: &'p Page, pins: &Pins) -> Vec<News<'p
                 escapes_review || !(sighting.is_repeat)(tool, definition)
             }
         });
-        is_news.then(|| News { tool, position, version, is_ambiguous: definition.is_ambiguous() })
+        let bytes = sighting.definitions[position].1.raw().len();
+        is_news.then(|| News { tool, position, version, bytes, is_ambiguous: definition.is_ambiguous() })
     }));
     news.sort_unstable_by_key(|news| news.tool);
     news

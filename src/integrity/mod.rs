@@ -3,17 +3,22 @@
 mod catalogue;
 mod constraints;
 mod diff;
+mod forget;
 mod page;
+mod pin;
 mod pins;
 mod review;
+mod size;
 mod version;
 
 pub(crate) use self::catalogue::{Catalogue, Observed, Sighting};
 pub use self::diff::FieldChange;
+pub(crate) use self::forget::Forgetting;
 pub(crate) use self::page::{Definition, Page};
 pub(crate) use self::pins::{Baseline, Pins};
 pub(crate) use self::review::{Answer, Review};
 pub use self::review::{PinnedTool, ToolDiff, ToolState};
+pub(crate) use self::size::Size;
 pub(crate) use self::version::Version;
 
 /// The name under which a server's instructions are pinned. No tool may have it.

@@ -12,6 +12,7 @@ use crate::policy::Trust;
 pub(crate) struct Page {
     by_name: HashMap<Box<str>, Definition>,
     first_name: Option<Box<str>>,
+    pub(crate) length: usize,
 }
 
 /// What a page says that a name is. A server may say it in several ways at once.
@@ -27,6 +28,7 @@ impl Page {
         Self {
             by_name: by_name.into_iter().map(|(name, versions)| (name.into(), Definition(versions.into()))).collect(),
             first_name: definitions.first().map(|&(name, _)| name.into()),
+            length: definitions.len(),
         }
     }
 

@@ -1,106 +1,31 @@
-//! What is stored of a server's tools: the latest version of each, and those that are trusted.
-//!
-//! It is the same in every mode. The mode only says how much trust is enough.
+//! All of one server's pins, and whether its first use is over.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::Arc;
 
 use sea_orm::{ColumnTrait, ConnectionTrait, EntityTrait, QueryFilter};
-use serde::{Deserialize, Serialize};
 
-use super::version::Version;
+use super::pin::Pin;
+use super::size::Size;
 use crate::error::Result;
 use crate::key::{self, Key};
-use crate::policy::{Trust, is_default};
+use crate::policy::Trust;
 use crate::store::entities::baselines;
 use crate::store::entities::pins::{Column, Entity, Model};
 use crate::store::{BASELINE_PREFIX, Change, Sealed};
 
-/// Enough for a rolling deploy and its rollback. Older versions need a new review.
-const MOST_EARLIER: usize = 7;
+const LESSER_TRUST: [Trust; 2] = [Trust::Untrusted, Trust::FirstUse];
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Pin {
-    /// The fingerprints' format.
-    format: u8,
-    pub(crate) latest: Version,
-    /// The version that was trusted last.
-    trusted: Option<Version>,
-    trusted_by: Option<String>,
-    /// Those that were trusted before it and still are, newest first.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    earlier: Vec<Trusted>,
-    /// The last fingerprint that a person rejected.
-    pub(super) rejected: Option<String>,
-    /// Only the guard's survey has seen it. The first client may be shown another version.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(super) is_only_surveyed: bool,
-}
-
-/// A version, and who trusted it: nobody, if that was on first use.
-type Trusted = (Version, Option<String>);
-
-impl Pin {
-    pub(super) fn new(latest: Version) -> Self {
-        let (trusted, trusted_by, earlier, rejected, is_only_surveyed) = Default::default();
-        Self { format: 1, latest, trusted, trusted_by, earlier, rejected, is_only_surveyed }
-    }
-
-    /// A pin that was forged or changed without the key trusts nothing, and has seen no version.
-    pub(super) fn read(row: &Model, key: &Key) -> Result<Self> {
-        Ok(if row.is_sealed_by(key) { serde_json::from_str(&row.pin)? } else { Self::new(Version::default()) })
-    }
-
-    pub(crate) fn trust(&self) -> Trust {
-        self.trust_in(&self.latest)
-    }
-
-    pub(super) fn has_version(&self) -> bool {
-        !self.latest.fingerprint.is_empty()
-    }
-
-    /// Whether a person who looks is shown an untrusted version.
-    pub(super) fn awaits_review(&self) -> bool {
-        self.has_version() && self.trust() == Trust::Untrusted
-    }
-
-    pub(super) fn trust_in(&self, version: &Version) -> Trust {
-        let matching = self.trusted().filter(|(trusted, _)| trusted.is_same_as(version));
-        let levels = matching.map(|(_, by)| if by.is_some() { Trust::Reviewed } else { Trust::FirstUse });
-        levels.max().unwrap_or(Trust::Untrusted)
-    }
-
-    /// Newest first.
-    pub(super) fn trusted(&self) -> impl Iterator<Item = (&Version, &Option<String>)> {
-        let last = self.trusted.iter().map(|version| (version, &self.trusted_by));
-        last.chain(self.earlier.iter().map(|(version, by)| (version, by)))
-    }
-
-    pub(super) fn trust_latest(&mut self, by: Option<&str>) {
-        let others = self.trusted_but(&self.latest).take(MOST_EARLIER).collect();
-        (self.trusted, self.trusted_by, self.earlier) = (Some(self.latest.clone()), by.map(Into::into), others);
-        self.rejected.take_if(|rejected| *rejected == self.latest.fingerprint);
-    }
-
-    pub(super) fn reject(&mut self, version: &Version) {
-        let mut others = Vec::from_iter(self.trusted_but(version)).into_iter();
-        let (last, by) = others.next().unzip();
-        (self.trusted, self.trusted_by, self.earlier) = (last, by.flatten(), others.collect());
-        (self.rejected, self.is_only_surveyed) = (Some(version.fingerprint.clone()), false);
-    }
-
-    fn trusted_but(&self, version: &Version) -> impl Iterator<Item = Trusted> {
-        self.trusted()
-            .filter(|(trusted, _)| !trusted.is_same_as(version))
-            .map(|(version, by)| (version.clone(), by.clone()))
-    }
-}
-
-/// One server's pins.
+/// A copy is cheap, and shares its pins with the original.
+#[derive(Clone)]
 pub(crate) struct Pins {
-    pub(super) by_name: HashMap<String, Pin>,
+    /// By name. A later layer overrides an earlier one and is under half its size, so a long list is never copied
+    /// once for each of its pages.
+    layers: Vec<Arc<HashMap<String, Pin>>>,
+    pub(super) size: Size,
     pub(super) baselines: Baselines,
-    /// Hashes of the names that are untrusted, and of those trusted only on first use.
+    /// Hashes of the names that have each of [`LESSER_TRUST`].
     names_by_trust: [u64; 2],
 }
 
@@ -108,29 +33,50 @@ impl Pins {
     pub(super) async fn read(database: &impl ConnectionTrait, server: &str, key: &Key) -> Result<Self> {
         let rows = Model::without_definitions(Entity::find().filter(Column::Server.eq(server))).all(database).await?;
         let by_name = rows.into_iter().map(|row| Pin::read(&row, key).map(|pin| (row.tool, pin)));
-        let by_name: HashMap<String, Pin> = by_name.collect::<Result<_>>()?;
-        let names_by_trust = [Trust::Untrusted, Trust::FirstUse].map(|trust| {
-            by_name.iter().filter(|(_, pin)| pin.trust() == trust).fold(0, |names, (name, _)| names ^ name_hash(name))
-        });
-        Ok(Self { by_name, baselines: Baselines::read(database, server, key).await?, names_by_trust })
+        let baselines = Baselines::read(database, server, key).await?;
+        let mut pins = Self { layers: Vec::new(), size: Size::default(), baselines, names_by_trust: [0; 2] };
+        pins.extend(by_name.collect::<Result<_>>()?);
+        Ok(pins)
+    }
+
+    pub(super) fn extend(&mut self, mut layer: HashMap<String, Pin>) {
+        for (name, pin) in &layer {
+            let old = self.get(name).map(|old| (old.trust(), old.bytes));
+            self.size = self.size.plus(Size::of_growth(old.map(|(_, bytes)| bytes), pin.bytes));
+            for (trust, names) in LESSER_TRUST.into_iter().zip(&mut self.names_by_trust) {
+                if (pin.trust() == trust) != old.is_some_and(|(old, _)| old == trust) {
+                    *names ^= name_hash(name);
+                }
+            }
+        }
+        while let Some(earlier) = self.layers.pop_if(|earlier| earlier.len() <= 2 * layer.len()) {
+            let later = std::mem::replace(&mut layer, Arc::unwrap_or_clone(earlier));
+            layer.extend(later);
+        }
+        self.layers.push(layer.into());
     }
 
     /// Whether what is shown now is the first of its kind, and so trusted on first use.
     pub(crate) fn awaits(&self, baseline: Baseline) -> bool {
-        self.baselines.0.number & baseline.bits() == 0
+        self.baselines.awaits(baseline)
     }
 
     pub(crate) fn get(&self, tool: &str) -> Option<&Pin> {
-        self.by_name.get(tool)
+        self.layers.iter().rev().find_map(|layer| layer.get(tool))
     }
 
+    pub(super) fn has_disposable(&self) -> bool {
+        self.names().any(|tool| self.get(tool).is_some_and(|pin| self.baselines.can_spare(tool, pin)))
+    }
+
+    /// Some may come twice.
     pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
-        self.by_name.keys().map(String::as_str)
+        self.layers.iter().flat_map(|layer| layer.keys().map(String::as_str))
     }
 
     /// Changes when `seed` does, or the set of tools whose trust `counts`.
     pub(crate) fn digest_of(&self, seed: &str, counts: impl Fn(Trust) -> bool) -> u64 {
-        let levels = [Trust::Untrusted, Trust::FirstUse].into_iter().zip(self.names_by_trust);
+        let levels = LESSER_TRUST.into_iter().zip(self.names_by_trust);
         levels.filter(|(trust, _)| counts(*trust)).fold(name_hash(seed), |digest, (_, names)| digest ^ names)
     }
 }
@@ -151,6 +97,10 @@ pub(crate) enum Baseline {
 }
 
 impl Baseline {
+    pub(super) fn of(tool: &str) -> Self {
+        if tool == super::INSTRUCTIONS { Self::Instructions } else { Self::Tools }
+    }
+
     /// Schema 1 set one of the low 32 for each set of capabilities that had listed the tools.
     fn bits(self) -> i64 {
         match self {
@@ -161,10 +111,11 @@ impl Baseline {
 }
 
 /// Which of them have been seen.
+#[derive(Clone)]
 pub(super) struct Baselines(baselines::Model);
 
 impl Baselines {
-    async fn read(database: &impl ConnectionTrait, server: &str, key: &Key) -> Result<Self> {
+    pub(super) async fn read(database: &impl ConnectionTrait, server: &str, key: &Key) -> Result<Self> {
         let name = format!("{BASELINE_PREFIX}{}", row_id(server, ""));
         Ok(Self(match baselines::Entity::find_by_id(&name).one(database).await? {
             None => baselines::Model { name, ..Default::default() },
@@ -174,8 +125,26 @@ impl Baselines {
         }))
     }
 
-    pub(super) async fn add(mut self, baseline: Baseline, change: &mut Change<'_>) -> Result<()> {
+    pub(super) fn awaits(&self, baseline: Baseline) -> bool {
+        self.0.number & baseline.bits() == 0
+    }
+
+    pub(super) fn has_any(&self) -> bool {
+        self.0.number != 0
+    }
+
+    pub(super) fn can_spare(&self, tool: &str, pin: &Pin) -> bool {
+        pin.is_disposable(self.awaits(Baseline::of(tool)))
+    }
+
+    pub(super) async fn add(&mut self, baseline: Baseline, change: &mut Change<'_>) -> Result<()> {
         self.0.number |= baseline.bits();
+        change.put(&mut self.0).await
+    }
+
+    /// Brings back the first use.
+    pub(super) async fn clear(&mut self, change: &mut Change<'_>) -> Result<()> {
+        self.0.number = 0;
         change.put(&mut self.0).await
     }
 }

@@ -6,7 +6,8 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::diff::{FieldChange, changes};
-use super::pins::{Pin, row_id};
+use super::pin::Pin;
+use super::pins::row_id;
 use super::version::Version;
 use crate::audit::{About, NewEvent, Trail};
 use crate::clock;

@@ -159,6 +159,12 @@ schema! {
         pub(crate) mode: Option<IntegrityMode>,
         /// A definition older than this is listed again before its tool is called.
         pub(crate) recheck_seconds: u32,
+        /// The most bytes in one definition.
+        pub(crate) max_definition_bytes: usize,
+        /// The most tools in one list, over all its pages. A server's pins may hold twice as many.
+        pub(crate) max_tools: usize,
+        /// The same for the bytes of their definitions.
+        pub(crate) max_list_bytes: usize,
     }
 
     /// What happens to a tool whose definition is new or changed.
@@ -213,7 +219,13 @@ impl Default for AuditSettings {
 
 impl Default for IntegritySettings {
     fn default() -> Self {
-        Self { mode: None, recheck_seconds: 60 }
+        Self {
+            mode: None,
+            recheck_seconds: 60,
+            max_definition_bytes: 1 << 20,
+            max_tools: 20_000,
+            max_list_bytes: 32 << 20,
+        }
     }
 }
 

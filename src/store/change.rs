@@ -6,12 +6,14 @@ use sea_orm::sea_query::{Expr, ExprTrait};
 use sea_orm::{ColumnTrait, DatabaseTransaction, EntityTrait, QueryFilter};
 
 use super::entities::meta;
+use super::revisions::Start;
 use super::{Connections, State, Store, Topic};
 use crate::error::Result;
 
 /// A transaction that has its topic to itself, across all processes. The trail commits it, with its events.
 pub(crate) struct Change<'s> {
     pub(crate) transaction: DatabaseTransaction,
+    pub(crate) start: Start,
     store: &'s Store,
     connections: Arc<Connections>,
     topic: Topic,
@@ -36,7 +38,8 @@ impl Store {
         let raise = meta::Entity::update_many().col_expr(meta::Column::Number, Expr::col(meta::Column::Number).add(1));
         raise.filter(meta::Column::Name.eq(name)).exec(&transaction).await?;
         let revision = meta::Entity::find_by_id(name).one(&transaction).await?.map_or(0, |row| row.number);
-        Ok(Change { transaction, store: self, connections, topic, revision, written: Vec::new() })
+        let start = self.revisions.start_of(topic, revision);
+        Ok(Change { transaction, start, store: self, connections, topic, revision, written: Vec::new() })
     }
 }
 

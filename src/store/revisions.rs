@@ -51,6 +51,13 @@ pub(crate) struct Cached<T> {
     reading: Mutex<()>,
 }
 
+/// What this process knew of a topic when a change to it got the lock.
+#[derive(Clone, Copy)]
+pub(crate) struct Start {
+    revision: i64,
+    knew_every_change: bool,
+}
+
 impl<T> Cached<T> {
     pub(crate) fn new(topic: Topic) -> Self {
         Self { topic, read: ArcSwapOption::empty(), reading: Mutex::new(()) }
@@ -78,6 +85,17 @@ impl<T> Cached<T> {
         })
         .await
     }
+
+    /// The value, if it is just what the change would read.
+    pub(crate) fn at(&self, start: Start) -> Option<Arc<T>> {
+        let read = self.read.load_full()?;
+        (start.knew_every_change && read.0 >= start.revision).then(|| Arc::clone(&read.1))
+    }
+
+    /// Takes the value that a committed change has left. It counts until the revision rises for any other reason.
+    pub(crate) fn set_after(&self, start: Start, value: T) {
+        self.read.store(Some((start.revision + 1, value.into()).into()));
+    }
 }
 
 impl Revisions {
@@ -88,6 +106,13 @@ impl Revisions {
     /// The number in the database, which is the same for every process.
     pub(crate) fn stored(&self, topic: Topic) -> i64 {
         self.stored[topic as usize].load(Ordering::Acquire)
+    }
+
+    /// For the change that has raised the stored number to `stored`, and holds the lock.
+    pub(super) fn start_of(&self, topic: Topic, stored: i64) -> Start {
+        // `raise` writes these in the opposite order.
+        let knew_every_change = self.stored(topic).checked_add(1) == Some(stored);
+        Start { revision: self.of(topic), knew_every_change }
     }
 
     pub(super) fn raise(&self, topic: Topic, stored: i64) {

@@ -44,3 +44,4 @@ mod secrets;
 mod tampering;
 #[cfg(feature = "cli")]
 mod telemetry;
+mod tool_limits;

@@ -87,6 +87,23 @@ async fn a_postgres_crash_and_restart() {
     assert_eq!(outage(&database, crash, start).await, 0);
 }
 
+/// The connections drop, and those made in the meantime stay read-only for as long as they last.
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run .ci/databases"]
+async fn a_failover_through_a_read_only_standby() {
+    let database = Database::on("MCP_GUARD_TEST_POSTGRES").await;
+    let (admin, name) = (database.connect().await, database.url.rsplit('/').next().unwrap());
+    let read_only = async |is_on: bool| {
+        run(&admin, &format!("ALTER DATABASE {name} SET default_transaction_read_only = {is_on}")).await;
+    };
+    let fail_over = async || {
+        read_only(true).await;
+        let others = format!("FROM pg_stat_activity WHERE datname = '{name}' AND pid <> pg_backend_pid()");
+        run(&admin, &format!("SELECT pg_terminate_backend(pid, 5000) {others}")).await;
+    };
+    assert_eq!(outage(&database, fail_over, async || read_only(false).await).await, 0);
+}
+
 /// As after a failover: the old connections are never answered or closed, and only new ones work.
 async fn a_server_that_goes_silent(mut database: Database) {
     let (relay, mut url) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), Url::parse(&database.url).unwrap());

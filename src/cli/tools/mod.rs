@@ -5,6 +5,7 @@ mod show;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use serde_json::json;
 
 use super::arguments::{self, Operator, duration};
 use super::audit::list_events;
@@ -85,6 +86,20 @@ pub(super) enum Command {
         #[command(flatten)]
         operator: Operator,
     },
+    /// Remove the pin of one tool, or all of a server's
+    #[command(
+        after_help = "Examples:\n  mcp-guard tools forget files:old_tool\n  mcp-guard tools forget --server files"
+    )]
+    Forget {
+        /// The tool. If it is listed again, it awaits review
+        #[arg(required_unless_present = "server")]
+        tool: Option<String>,
+        /// All of this server's pins, rejections too. Under `tofu`, its next list is trusted
+        #[arg(long, conflicts_with = "tool")]
+        server: Option<String>,
+        #[command(flatten)]
+        operator: Operator,
+    },
 }
 
 impl Command {
@@ -101,13 +116,7 @@ impl Command {
             Self::Diff { tool: Some(tool), full } => {
                 output.show(&guard.tool_diff(&tool).await?, |diff| show::diff(diff, full, options))
             }
-            Self::Diff { tool: None, full } => {
-                let mut diffs = Vec::new();
-                for tool in guard.tools().await?.iter().filter(|tool| tool.awaits_review()) {
-                    diffs.push(guard.tool_diff(&show::name(tool)).await?);
-                }
-                output.show(&diffs, |diffs| show::diffs(diffs, full, options))
-            }
+            Self::Diff { tool: None, full } => show::diffs(guard, full, options).await,
             Self::History { tool, limit } => {
                 list_events(guard.tool_history(&tool, u64::from(limit) + 1).await?, limit, output)
             }
@@ -124,6 +133,16 @@ impl Command {
             Self::Reject { tool, fingerprint, operator } => {
                 let tool = guard.reject_tool(&tool, &fingerprint, &operator.name()).await?;
                 output.show(&tool, |tool| format!("Rejected {}.", inert(&show::name(tool))))
+            }
+            Self::Forget { server: Some(server), operator, .. } => {
+                let pins = guard.forget_server(&server, &operator.name()).await?;
+                output.show(&json!({ "server": server, "forgotten": pins }), |_| {
+                    format!("Forgot {}.", count(pins, "pin"))
+                })
+            }
+            Self::Forget { tool, operator, .. } => {
+                let tool = guard.forget_tool(&tool.unwrap_or_default(), &operator.name()).await?;
+                output.show(&tool, |tool| format!("Forgot {}.", inert(&show::name(tool))))
             }
         };
         options.with_guard(Needs::STORE, run).await

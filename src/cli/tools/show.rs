@@ -2,14 +2,14 @@
 
 use serde::Serialize;
 
-use crate::cli::output::{self, count, fields, shell_word, time};
+use crate::cli::output::{self, Pages, count, fields, shell_word, time};
 use crate::cli::{Options, Outcome};
 use crate::config::Config;
 use crate::config::check::named_tools;
 use crate::policy::pattern::{Name, NamePattern};
 use crate::settings::problem::suggestion;
 use crate::text::inert;
-use crate::{PinnedTool, ToolDiff, ToolState};
+use crate::{Guard, PinnedTool, ToolDiff, ToolState};
 
 #[derive(Serialize)]
 struct Listed<'a> {
@@ -71,13 +71,22 @@ pub(super) fn diff(diff: &ToolDiff, full: bool, options: &Options) -> String {
     format!("{}\n\n{next}", changes(diff, full))
 }
 
-pub(super) fn diffs(diffs: &[ToolDiff], full: bool, options: &Options) -> String {
-    if diffs.is_empty() {
-        return "No definition awaits review.".into();
+/// Of all that awaits review, with one definition in memory at a time.
+pub(super) async fn diffs(guard: &Guard, full: bool, options: &Options) -> Outcome {
+    let (mut pages, mut shown) = (Pages::new(options.output), Vec::new());
+    for tool in guard.tools().await?.iter().filter(|tool| tool.awaits_review()) {
+        let diff = guard.tool_diff(&name(tool)).await?;
+        pages.show(std::slice::from_ref(&diff), |_| changes(&diff, full) + "\n")?;
+        shown.push(diff.tool);
     }
-    let digest = PinnedTool::set_digest(diffs.iter().map(|diff| &diff.tool));
-    let next = format!("Trust them all:  {} tools trust --set {digest}", options.program());
-    Vec::from_iter(diffs.iter().map(|diff| changes(diff, full)).chain([next])).join("\n\n")
+    if options.output.json {
+        pages.end()
+    } else if shown.is_empty() {
+        output::print("No definition awaits review.")
+    } else {
+        let digest = PinnedTool::set_digest(&shown);
+        output::print(format_args!("Trust them all:  {} tools trust --set {digest}", options.program()))
+    }
 }
 
 fn changes(diff: &ToolDiff, full: bool) -> String {

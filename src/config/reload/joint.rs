@@ -83,6 +83,9 @@ fn both(old: &Settings, new: Settings) -> Settings {
         tool_integrity: IntegritySettings {
             mode: new.tool_integrity.mode,
             recheck_seconds: old.tool_integrity.recheck_seconds.min(new.tool_integrity.recheck_seconds),
+            max_definition_bytes: old.tool_integrity.max_definition_bytes.min(new.tool_integrity.max_definition_bytes),
+            max_tools: old.tool_integrity.max_tools.min(new.tool_integrity.max_tools),
+            max_list_bytes: old.tool_integrity.max_list_bytes.min(new.tool_integrity.max_list_bytes),
         },
         context_guard: ContextSettings {
             ttl_seconds: old.context_guard.ttl_seconds.zip(new.context_guard.ttl_seconds).map(|(a, b)| a.max(b)),

@@ -1,7 +1,8 @@
 use crate::audit::{About, Event};
 use crate::error::{Error, Result};
 use crate::guard::Guard;
-use crate::integrity::{Answer, PinnedTool, Review, ToolDiff};
+use crate::integrity::{Answer, Forgetting, PinnedTool, Review, ToolDiff};
+use crate::store;
 
 /// # Tool integrity
 ///
@@ -35,10 +36,26 @@ impl Guard {
             .await
     }
 
+    /// Removes a tool's pin, with all trust in it. If the server lists it again, it awaits review.
+    pub async fn forget_tool(&self, tool: &str, by: &str) -> Result<PinnedTool> {
+        let found = self.find_tool(tool).await?;
+        self.forgetting(&found.server).tool(&found.tool, &self.operator_name(by)?).await?;
+        Ok(found)
+    }
+
+    /// Removes all of a server's pins, rejections too, and says how many. Under `tofu`, its next list is trusted.
+    pub async fn forget_server(&self, server: &str, by: &str) -> Result<usize> {
+        self.forgetting(&store::fitted(server, store::LONGEST_NAME)).everything(&self.operator_name(by)?).await
+    }
+
     /// What has happened to a tool, newest first.
     pub async fn tool_history(&self, tool: &str, limit: u64) -> Result<Vec<Event>> {
         let PinnedTool { server, tool, .. } = self.find_tool(tool).await?;
         self.trail().events(Some(&About::Tool { server: &server, tool: &tool }.to_string()), None, limit).await
+    }
+
+    fn forgetting<'a>(&'a self, server: &'a str) -> Forgetting<'a> {
+        Forgetting { store: self.store(), trail: self.trail(), server }
     }
 
     async fn answer_for_tool(&self, tool: &str, fingerprint: &str, answer: Answer, by: &str) -> Result<PinnedTool> {

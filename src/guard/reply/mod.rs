@@ -174,6 +174,7 @@ impl Inspector {
                     Cause::Server(None),
                 )
             }
+            Fault::Unchecked(Error::TooLarge(why)) => (Code::Unavailable, why, Cause::Server(None)),
             Fault::Unchecked(error) => {
                 let text = "The server answered, but the guard can't check its reply just now, so it was withheld.";
                 (Code::Unavailable, text.into(), Cause::Database(error))

@@ -12,7 +12,8 @@ use crate::clock::{self, Micros, SECOND};
 use crate::guard::exchange::Exchange;
 use crate::guard::gate::{Gate, Lister};
 use crate::guard::refusal::{Cause, Refusal};
-use crate::integrity::{Baseline, Definition, Page};
+use crate::integrity::{Baseline, Definition, Page, Size};
+use crate::limits::Holder;
 use crate::mcp::client::Failure;
 use crate::mcp::code;
 use crate::mcp::json::{Document, Strictness};
@@ -20,11 +21,17 @@ use crate::mcp::reply::{self, Reply};
 use crate::mcp::request::Message;
 use crate::policy::Code;
 use crate::settings::IntegrityMode;
+use crate::telemetry;
 
 /// Just under the minute after which clients give up.
 const PATIENCE: Duration = Duration::from_secs(55);
 /// For each step of the survey, which a client's first list waits for.
 const SURVEY_PATIENCE: Duration = Duration::from_secs(10);
+/// How long a caller waits to share another's list, which may be stuck, before it asks for its own.
+const COMMON_PATIENCE: Duration = Duration::from_secs(1);
+/// For one server, shared among its callers.
+const LISTS_AT_ONCE: usize = 32;
+const SLOT_PATIENCE: Duration = Duration::from_secs(30);
 /// A caller can make up any number of names, so a name that is missing causes a list only this often.
 const BETWEEN_LISTS: Micros = SECOND;
 
@@ -92,7 +99,7 @@ async fn list_for(
     let view = views.of(exchange);
     let mut last_listed = view.last_listed.lock().await;
     let _common_turn = match common {
-        Some(common) => Some(common.last_listed.lock().await),
+        Some(common) => timeout(COMMON_PATIENCE, common.last_listed.lock()).await.ok(),
         None => None,
     };
     if let Some(definition) = known(tool, exchange).await? {
@@ -103,7 +110,16 @@ async fn list_for(
         return Ok(None);
     }
     survey_on_first_use(exchange, head, gate).await;
-    let _room = views.lists_at_once.acquire().await;
+    let mut slot = views.lists_at_once.share(LISTS_AT_ONCE, Holder::Caller(exchange.caller.id()), None);
+    if slot.try_grow(1).is_err() {
+        slot.grow(1, SLOT_PATIENCE).await.map_err(|_| {
+            telemetry::count_overload("tool_lists");
+            server_failure("too many lists are being read from it")
+        })?;
+        if let Some(definition) = known(tool, exchange).await? {
+            return Ok(Some(definition));
+        }
+    }
     let asked = Moment::now(exchange);
     let lister = gate.lister_beside(head, call, exchange.config.settings().limits);
     let pages = read_pages(&lister, Viewer::Guard(&view), exchange).await?;
@@ -119,10 +135,11 @@ async fn read_pages(
     viewer: Viewer<'_>,
     exchange: &Exchange,
 ) -> Result<Vec<Arc<Page>>, Box<Refusal>> {
-    let (mut answers, mut pages) = (lister.tool_pages(), Vec::new());
+    let (mut answers, mut pages, mut size) = (lister.tool_pages(), Vec::new(), Size::default());
     while let Some(answer) = answers.next().await.map_err(|failure| explain(&failure, exchange))? {
         let answer = reply::parse(&answer, Strictness::DEEPEST).map_err(|error| server_failure(&error.to_string()))?;
         let tools = Reply::new(answer.root()).result.map(|result| tools_in(result, exchange)).unwrap_or_default();
+        size.add_page(tools.iter().map(|&(_, tool)| tool), &exchange.config.settings().tool_integrity)?;
         pages.push(viewer.observe(&tools, false, exchange).await?.page);
     }
     Ok(pages)

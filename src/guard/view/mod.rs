@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use parking_lot::RwLock;
 use quick_cache::sync::Cache;
-use tokio::sync::{Mutex, OnceCell, Semaphore};
+use tokio::sync::{Mutex, OnceCell};
 
 pub(super) use self::listing::{definition_of, survey_on_first_use};
 pub(super) use self::sighting::{Viewer, observe_instructions, tools_in};
@@ -19,12 +19,12 @@ use crate::clock::{self, HOUR, Micros};
 use crate::identity::CallerId;
 use crate::integrity::{Definition, Page, Pins};
 use crate::key::Digest;
+use crate::limits::Budget;
 use crate::mcp::request::Era;
 use crate::store::Topic;
 
 const MOST_VIEWS: usize = 20_000;
 const MOST_PAGES: usize = 2000;
-const LISTS_AT_ONCE: usize = 8;
 
 /// The views of one server.
 pub(super) struct Views {
@@ -32,7 +32,7 @@ pub(super) struct Views {
     /// What the guard's own lists have shown, of a server that can't tell its callers apart.
     common: View,
     /// When a long list goes stale, every caller would otherwise fetch it at the same time.
-    lists_at_once: Semaphore,
+    lists_at_once: Budget,
     surveyed: OnceCell<()>,
 }
 
@@ -61,8 +61,8 @@ pub(super) struct Moment {
 
 impl Views {
     pub(super) fn new() -> Self {
-        let (common, surveyed) = Default::default();
-        Self { by_viewer: Cache::new(MOST_VIEWS), common, lists_at_once: Semaphore::new(LISTS_AT_ONCE), surveyed }
+        let (common, lists_at_once, surveyed) = Default::default();
+        Self { by_viewer: Cache::new(MOST_VIEWS), common, lists_at_once, surveyed }
     }
 
     pub(super) fn of(&self, exchange: &Exchange) -> Arc<View> {
@@ -88,8 +88,9 @@ impl View {
     fn fresh(&self, tool: &str, pins: &Pins, now: Moment, span: Micros) -> Option<Definition> {
         let pages = self.pages.read();
         let (shown, definition) = last_shown(&pages, tool)?;
-        // Someone else has been shown a change since. This caller's own list says whether it is affected.
-        let is_in_doubt = shown.asked.pins_revision != now.pins_revision && definition.has_untrusted_rival(tool, pins);
+        // The tool has been forgotten since, or someone else has been shown a change that may not affect this caller.
+        let is_in_doubt = shown.asked.pins_revision != now.pins_revision
+            && (pins.get(tool).is_none() || definition.has_untrusted_rival(tool, pins));
         (!shown.is_provisional && !is_in_doubt && shown.asked.is_within(span, now)).then(|| definition.clone())
     }
 
@@ -97,12 +98,17 @@ impl View {
         last_shown(&self.pages.read(), tool).map(|(_, definition)| definition.clone())
     }
 
-    fn show(&self, shown: Shown) {
+    /// The oldest pages give way, so that a view holds no more than a list may.
+    fn show(&self, shown: Shown, most_tools: usize) {
         let mut pages = self.pages.write();
         pages.retain(|older| !shown.page.replaces(&older.page));
-        if pages.len() >= MOST_PAGES {
-            pages.remove(0);
-        }
+        let mut tools = shown.page.length;
+        let fitting = pages.iter().rev().take(MOST_PAGES - 1).take_while(|older| {
+            tools += older.page.length;
+            tools <= most_tools
+        });
+        let too_old = pages.len() - fitting.count();
+        pages.drain(..too_old);
         pages.push(shown);
     }
 

@@ -54,11 +54,9 @@ impl Viewer<'_> {
         let observed = observe(&sighting, exchange).await?;
         if let Self::Client(view, asked) = self {
             // A client may never read the last page. The guard does before the next call, and so ends the first use.
-            view.show(Shown {
-                page: observed.page.clone(),
-                asked,
-                is_provisional: observed.pins.awaits(Baseline::Tools),
-            });
+            let is_provisional = observed.pins.awaits(Baseline::Tools);
+            let most_tools = exchange.config.settings().tool_integrity.max_tools;
+            view.show(Shown { page: observed.page.clone(), asked, is_provisional }, most_tools);
         }
         Ok(observed)
     }
@@ -93,7 +91,7 @@ fn sighting<'a>(definitions: &'a [(&'a str, Json<'a>)], baseline: Baseline, exch
 }
 
 async fn observe(sighting: &Sighting<'_>, exchange: &Exchange) -> Result<Observed> {
-    let observed = exchange.server.catalogue.observe(sighting, exchange.config.redactor()).await?;
+    let observed = exchange.server.catalogue.observe(sighting, &exchange.config).await?;
     let quarantined = observed.changed.iter().filter(|(_, trust)| quarantines(*trust, exchange));
     let tools = Vec::from_iter(quarantined.map(|(tool, _)| tool.clone()));
     if !tools.is_empty() {

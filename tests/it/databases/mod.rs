@@ -1,8 +1,10 @@
 //! One suite for SQLite, PostgreSQL and MySQL. `.ci/databases` starts the servers and runs their part.
 
+mod bursts;
 #[cfg(all(feature = "cli", target_os = "linux"))]
 pub(crate) mod fleet;
 mod migrations;
+mod poolers;
 mod queries;
 mod scratch;
 mod state;
