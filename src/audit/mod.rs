@@ -16,6 +16,7 @@ mod verify_state;
 mod writer;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use sea_orm::DatabaseTransaction;
@@ -46,6 +47,9 @@ pub(crate) mod kind {
     pub(crate) const NOTE: i64 = 4;
 }
 
+/// A commit on a connection that has gone silent keeps the event chain. After this long, others start their own.
+const CHAIN_PATIENCE: Duration = Duration::from_secs(2);
+
 /// Writes, reads and checks the records.
 pub(crate) struct Trail {
     store: Arc<Store>,
@@ -64,6 +68,12 @@ struct Awaited<'t> {
     committed: oneshot::Receiver<Result<RecordId>>,
     will_run: bool,
     queue: &'t mpsc::Sender<Job>,
+}
+
+/// The event chain, with records that are not committed yet.
+struct Appended<'t> {
+    slot: Option<tokio::sync::MutexGuard<'t, Option<Chain>>>,
+    chain: Option<Chain>,
 }
 
 impl Trail {
@@ -135,9 +145,9 @@ impl Trail {
         store::timely(async {
             let connections = self.store.connections();
             let transaction = store::begin(&connections.synced).await?;
-            let (mut slot, chain) = self.append(&transaction, connections.serial, vec![row]).await?;
+            let appended = self.append(&transaction, connections.serial, vec![row]).await?;
             transaction.commit().await?;
-            *slot = chain;
+            appended.keep();
             self.store.confirm(&connections)
         })
         .await
@@ -145,9 +155,9 @@ impl Trail {
 
     async fn commit_rows(&self, mut change: Change<'_>, mut rows: Vec<trail::Model>) -> Result<()> {
         rows.extend(change.take_written().into_iter().map(anchor::row_for));
-        let (mut slot, chain) = self.append(&change.transaction, change.connections().serial, rows).await?;
+        let appended = self.append(&change.transaction, change.connections().serial, rows).await?;
         change.commit().await?;
-        *slot = chain;
+        appended.keep();
         Ok(())
     }
 
@@ -157,9 +167,9 @@ impl Trail {
         transaction: &DatabaseTransaction,
         serial: u64,
         mut rows: Vec<trail::Model>,
-    ) -> Result<(tokio::sync::MutexGuard<'_, Option<Chain>>, Option<Chain>)> {
-        let mut slot = self.events.lock().await;
-        let mut chain = slot.take();
+    ) -> Result<Appended<'_>> {
+        let mut slot = tokio::time::timeout(CHAIN_PATIENCE, self.events.lock()).await.ok();
+        let mut chain = slot.as_deref_mut().and_then(Option::take);
         if !rows.is_empty() {
             let now = self.now();
             let chain = Chain::fit_for(&mut chain, serial, now);
@@ -167,7 +177,15 @@ impl Trail {
             store::insert::<trail::Entity>(transaction, rows, None).await?;
             store::upsert::<heads::Entity>(transaction, vec![chain.head().to_row(&self.store.key)]).await?;
         }
-        Ok((slot, chain))
+        Ok(Appended { slot, chain })
+    }
+}
+
+impl Appended<'_> {
+    fn keep(self) {
+        if let Some(mut slot) = self.slot {
+            *slot = self.chain;
+        }
     }
 }
 
