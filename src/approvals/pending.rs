@@ -7,7 +7,7 @@ use super::{Approvals, Ticket, normalized, not_found};
 use crate::clock::Micros;
 use crate::error::Result;
 use crate::store::entities::approvals::{Column, Entity};
-use crate::store::{ROWS_PER_STATEMENT, Sealed};
+use crate::store::{ROWS_PER_STATEMENT, Sealed, fitting};
 
 const BYTES_PER_PAGE: usize = 16 << 20;
 /// About what a ticket takes besides its arguments.
@@ -35,7 +35,8 @@ impl Approvals {
         let (mut rest, mut tickets) = (&places[..], Vec::new());
         while tickets.is_empty() && !rest.is_empty() {
             let page;
-            (page, rest) = rest.split_at(page_length(rest));
+            (page, rest) =
+                rest.split_at(fitting(rest.iter().map(|place| place.bytes + BYTES_PER_TICKET), BYTES_PER_PAGE));
             for places in page.chunks(ROWS_PER_STATEMENT) {
                 tickets.extend(self.tickets_at(places).await?);
             }
@@ -68,13 +69,4 @@ impl Approvals {
         rows.sort_by_cached_key(|row| places.iter().position(|place| place.ticket == row.ticket));
         rows.into_iter().map(|row| row.into_ticket(self.store.clock.now())).collect()
     }
-}
-
-fn page_length(places: &[Place]) -> usize {
-    let mut bytes = 0;
-    let fitting = places.iter().take_while(|place| {
-        bytes += place.bytes + BYTES_PER_TICKET;
-        bytes <= BYTES_PER_PAGE
-    });
-    fitting.count().max(1)
 }

@@ -17,7 +17,7 @@ use super::prune::Horizon;
 use super::record::{Names, Outcome, Status};
 use crate::error::{Error, Result};
 use crate::store::entities::trail;
-use crate::store::{Store, timely};
+use crate::store::{Store, fitting, timely};
 
 /// The most jobs that may wait, and the most outcomes kept while the database is down.
 pub(super) const QUEUE_LENGTH: usize = 16_384;
@@ -213,12 +213,7 @@ async fn gather(queue: &mut mpsc::Receiver<Job>, jobs: &mut Vec<Job>) {
 
 /// How many of these rows share the next commit.
 fn next_commit(rows: &[trail::Model]) -> usize {
-    let mut bytes = 0;
-    let fit = rows.iter().take(ROWS_PER_COMMIT).take_while(|row| {
-        bytes += row.body.len();
-        bytes <= BYTES_PER_COMMIT
-    });
-    fit.count().max(1)
+    fitting(rows.iter().take(ROWS_PER_COMMIT).map(|row| row.body.len()), BYTES_PER_COMMIT)
 }
 
 const COLUMNS: usize = 12;

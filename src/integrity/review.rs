@@ -19,6 +19,8 @@ use crate::settings::IntegrityMode;
 use crate::store::entities::pins::{Column, Entity, Model};
 use crate::store::{self, Change, State, Store, Topic};
 
+const TOOLS_PER_PAGE: usize = 500;
+const BYTES_PER_PAGE: usize = 4 << 20;
 const TAMPERED: &str = "the stored definition has been changed without the key; reject it, then list the tools again";
 
 /// A tool that a server has listed. A server's instructions appear as the tool `(instructions)`.
@@ -45,6 +47,8 @@ pub struct PinnedTool {
     pub read_only: Option<bool>,
     /// When the latest definition first appeared.
     pub seen_at: Timestamp,
+    #[serde(skip)]
+    bytes: usize,
 }
 
 /// How a tool's latest definition stands.
@@ -91,6 +95,11 @@ impl PinnedTool {
         matches!(self.state, ToolState::New | ToolState::Changed)
     }
 
+    /// As many as can be shown at once with their definitions.
+    pub(crate) fn first_page(tools: &[Self]) -> &[Self] {
+        &tools[..store::fitting(tools.iter().take(TOOLS_PER_PAGE).map(|tool| tool.bytes), BYTES_PER_PAGE)]
+    }
+
     fn new(server: String, tool: String, pin: Pin, seen_at: i64, config: &Config) -> Self {
         let upstream = config.settings().upstreams.contains_key(&server);
         let needs_a_person = config.policy().integrity_mode(upstream) == IntegrityMode::Explicit;
@@ -114,6 +123,7 @@ impl PinnedTool {
             trusted_by: trusted.and_then(|(_, by)| by.clone()),
             read_only: pin.latest.read_only,
             seen_at: clock::timestamp(seen_at),
+            bytes: pin.bytes,
         }
     }
 }
@@ -179,12 +189,13 @@ impl Review<'_> {
         Ok(tool)
     }
 
-    /// Trusts everything that awaits review, on all servers or on one, if that is the set with this digest.
+    /// Trusts what awaits review on all servers, on one, or on the first page, if that is the set with this digest.
     pub(crate) async fn trust_set(&self, digest: &str, by: &str) -> Result<Vec<PinnedTool>> {
         let mut change = self.store.begin(Topic::Pins).await?;
         let mut waiting = self.read(Entity::find(), &change.transaction).await?;
         waiting.retain(PinnedTool::awaits_review);
-        let mut sets = waiting.chunk_by(|a, b| a.server == b.server).chain([&waiting[..]]);
+        let mut sets =
+            waiting.chunk_by(|a, b| a.server == b.server).chain([&waiting[..], PinnedTool::first_page(&waiting)]);
         let set =
             sets.find(|set| !set.is_empty() && PinnedTool::set_digest(*set) == digest.trim()).ok_or_else(|| {
                 Error::Conflict("that is not the digest of the tools that await review now; see `tools status`".into())

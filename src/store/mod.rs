@@ -197,6 +197,16 @@ pub(crate) fn timely<T>(work: impl Future<Output = Result<T>>) -> impl Future<Ou
     Box::pin(tokio::time::timeout(PATIENCE, work)).map(move |timed| timed.map_err(late)?)
 }
 
+/// How many items of these sizes fit in `room`. The first always does.
+pub(crate) fn fitting(sizes: impl Iterator<Item = usize>, room: usize) -> usize {
+    let mut total = 0;
+    let fit = sizes.enumerate().take_while(|&(position, size)| {
+        total += size;
+        position == 0 || total <= room
+    });
+    fit.count()
+}
+
 /// Whether every database stores this name as it is.
 pub(crate) fn fits(name: &str) -> bool {
     name.len() <= LONGEST_NAME && !name.contains('\0')

@@ -2,7 +2,7 @@
 
 use futures_util::FutureExt;
 use serde_json::json;
-use tower_mcp_guard::{Error, ToolState};
+use tower_mcp_guard::{Error, PinnedTool, ToolState};
 
 use crate::databases::{Database, on_every_database, run};
 use crate::rig::*;
@@ -118,4 +118,14 @@ async fn one_callers_stuck_lists_hold_up_nobody_else() {
     assert_eq!(other.call("read", json!({})).await.code(), "ok");
     assert!(stuck.try_join_next().is_none());
     assert_eq!((rig.server.seen("tools/list").len(), rig.server.runs()), (29, 1));
+}
+
+#[tokio::test]
+async fn a_long_review_can_be_trusted_a_page_at_a_time() {
+    let rig = Rig::new("tool_integrity.mode = 'explicit'").await;
+    page_tools(&rig, "t", 51);
+    assert_eq!(rig.client().call("t0_0", json!({})).await.code(), "quarantined");
+    let digest = PinnedTool::set_digest(&rig.guard.tools().await.unwrap()[..500]);
+    assert_eq!(rig.guard.trust_tools(&digest, "eve").await.unwrap().len(), 500);
+    assert_eq!(rig.guard.tools().await.unwrap().iter().filter(|tool| tool.awaits_review()).count(), 10);
 }

@@ -14,6 +14,7 @@ use crate::guard::Guard;
 use crate::integrity::{PinnedTool, ToolDiff, ToolState};
 
 const MOST_TICKETS: usize = 20;
+const MOST_TOOLS: usize = 1000;
 const MOST_CONTEXTS: usize = 200;
 /// A ticket with more bytes of arguments can be approved only on its own page, which shows them all.
 const LONGEST_IN_A_LIST: usize = 4000;
@@ -63,12 +64,15 @@ pub(super) async fn approval(frame: Frame, ticket: Id) -> Answer {
 struct ToolsPage<'a> {
     frame: &'a Frame,
     tools: Vec<PinnedTool>,
+    more: usize,
 }
 
 pub(super) async fn tools(frame: Frame) -> Answer {
     let mut tools = frame.guard.tools().await?;
     tools.sort_by_key(|tool| !tool.awaits_review());
-    frame.show(ToolsPage { frame: &frame, tools })
+    let more = tools.len().saturating_sub(MOST_TOOLS);
+    tools.truncate(MOST_TOOLS);
+    frame.show(ToolsPage { frame: &frame, tools, more })
 }
 
 #[derive(Template)]

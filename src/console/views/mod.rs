@@ -28,11 +28,13 @@ pub(crate) struct Attention {
     pub(crate) tools: u64,
 }
 
-/// The tools that await review, and the digest by which to trust exactly these definitions.
+/// The first page of the tools that await review, and the digest by which to trust exactly these definitions.
 #[derive(Debug, Serialize)]
 pub(crate) struct Review {
     pub(crate) tools: Vec<ToolDiff>,
     pub(crate) set_digest: String,
+    /// How many follow once these are answered.
+    pub(crate) more: usize,
 }
 
 impl Guard {
@@ -44,10 +46,12 @@ impl Guard {
     pub(crate) async fn review(&self) -> Result<Review> {
         let (config, mut tools) = (self.config(), Vec::new());
         let pins = crate::integrity::Review { store: self.store(), trail: self.trail(), config: &config };
-        for waiting in pins.list().await?.into_iter().filter(PinnedTool::awaits_review) {
-            tools.push(pins.diff(&waiting.server, &waiting.tool).await?);
+        let waiting = Vec::from_iter(pins.list().await?.into_iter().filter(PinnedTool::awaits_review));
+        for tool in PinnedTool::first_page(&waiting) {
+            tools.push(pins.diff(&tool.server, &tool.tool).await?);
         }
-        Ok(Review { set_digest: PinnedTool::set_digest(tools.iter().map(|diff| &diff.tool)), tools })
+        let set_digest = PinnedTool::set_digest(tools.iter().map(|diff| &diff.tool));
+        Ok(Review { more: waiting.len() - tools.len(), set_digest, tools })
     }
 
     /// It changes with anything that any process records, and every ten seconds for what lapses.
