@@ -53,10 +53,13 @@ impl Definition {
         (version, trust)
     }
 
-    /// Whether the latest version that anyone was shown is another one, and untrusted.
-    pub(crate) fn has_untrusted_rival(&self, tool: &str, pins: &Pins) -> bool {
-        pins.get(tool)
-            .is_some_and(|pin| pin.awaits_review() && self.0.iter().all(|(_, own)| !own.is_same_as(&pin.latest)))
+    /// Whether whoever was shown this must list again: the tool has been forgotten, someone else has been shown a
+    /// change, or this is a change that a trusted version has pushed out of review.
+    pub(crate) fn is_at_odds_with(&self, tool: &str, pins: &Pins) -> bool {
+        pins.get(tool).is_none_or(|pin| match pin.awaits_review() {
+            true => self.0.iter().all(|(_, own)| !own.is_same_as(&pin.latest)),
+            false => self.judge(tool, pins).1 == Trust::Untrusted,
+        })
     }
 
     pub(crate) fn is_same_as(&self, other: &Self) -> bool {

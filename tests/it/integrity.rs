@@ -213,6 +213,11 @@ async fn first_use_covers_what_only_capable_clients_are_shown_and_a_new_capabili
         let able = client(json!({ "sampling": {} })).await;
         assert_eq!(able.tools().await, ["a", "sample"]);
         assert_eq!((&*outcome(&able, "late").await, rig.server.runs()), ("quarantined", 0));
+
+        rig.clock.advance(61);
+        rig.guard.forget_server(&pinned(&rig, "a").await.server, "ann").await.unwrap();
+        assert_eq!(client(json!({})).await.tools().await, ["a"]);
+        assert_eq!(able.tools().await, ["a", "sample", "late"], "a new first use is surveyed too");
     }
 }
 
@@ -236,6 +241,11 @@ async fn each_session_is_judged_by_what_it_was_shown() {
     }
     assert_eq!(pinned(&rig, "drop").await.state, ToolState::Changed, "the change stays in review");
     assert_eq!(rig.guard.tool_history("drop", 10).await.unwrap().len(), 2);
+
+    // A new session on the old side looks like a rollback, until the new side is heard from.
+    while rig.client().session().await.tools().await.is_empty() {}
+    assert_eq!((&*outcome(&b, "drop").await, rig.server.runs()), ("quarantined", 4));
+    assert_eq!(pinned(&rig, "drop").await.state, ToolState::Changed);
 }
 
 #[tokio::test]

@@ -8,7 +8,7 @@ use tokio::time::timeout;
 
 use super::sighting::{Viewer, quarantines, tools_in};
 use super::{Moment, View, key_of};
-use crate::clock::{self, Micros, SECOND};
+use crate::clock::{self, MINUTE, Micros, SECOND};
 use crate::guard::exchange::Exchange;
 use crate::guard::gate::{Gate, Lister};
 use crate::guard::refusal::{Cause, Refusal};
@@ -27,6 +27,8 @@ use crate::telemetry;
 const PATIENCE: Duration = Duration::from_secs(55);
 /// For each step of the survey, which a client's first list waits for.
 const SURVEY_PATIENCE: Duration = Duration::from_secs(10);
+/// The first use comes again when a server's pins are forgotten, or the database is replaced.
+const BETWEEN_SURVEYS: Micros = MINUTE;
 /// How long a caller waits to share another's list, which may be stuck, before it asks for its own.
 const COMMON_PATIENCE: Duration = Duration::from_secs(1);
 /// For one server, shared among its callers.
@@ -62,13 +64,16 @@ pub(in crate::guard) async fn survey_on_first_use(exchange: &Exchange, head: &Pa
     if !is_tofu || !server.catalogue.pins().await.is_ok_and(|pins| pins.awaits(Baseline::Tools)) {
         return;
     }
-    let survey = async || {
-        let greeting = gate.lister_with_every_capability(head, *era, config.settings().limits);
-        let Ok(Ok(lister)) = timeout(SURVEY_PATIENCE, greeting).await else { return };
+    let (mut surveyed, clock) = (server.views.surveyed.lock().await, &exchange.store().clock);
+    if surveyed.is_some_and(|last| clock::is_recent(last, BETWEEN_SURVEYS, clock.now())) {
+        return;
+    }
+    let greeting = gate.lister_with_every_capability(head, *era, config.settings().limits);
+    if let Ok(Ok(lister)) = timeout(SURVEY_PATIENCE, greeting).await {
         let _ = timeout(SURVEY_PATIENCE, read_pages(&lister, Viewer::Survey, exchange)).await;
         let _ = timeout(SURVEY_PATIENCE, lister.close()).await;
-    };
-    server.views.surveyed.get_or_init(survey).await;
+    }
+    *surveyed = Some(clock.now());
 }
 
 /// A caller that has no fresh definition of its own may borrow a trusted one, where its own list would be the same.

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use parking_lot::RwLock;
 use quick_cache::sync::Cache;
-use tokio::sync::{Mutex, OnceCell};
+use tokio::sync::Mutex;
 
 pub(super) use self::listing::{definition_of, survey_on_first_use};
 pub(super) use self::sighting::{Viewer, observe_instructions, tools_in};
@@ -33,7 +33,8 @@ pub(super) struct Views {
     common: View,
     /// When a long list goes stale, every caller would otherwise fetch it at the same time.
     lists_at_once: Budget,
-    surveyed: OnceCell<()>,
+    /// When the last survey ended.
+    surveyed: Mutex<Option<Micros>>,
 }
 
 #[derive(Default)]
@@ -88,9 +89,7 @@ impl View {
     fn fresh(&self, tool: &str, pins: &Pins, now: Moment, span: Micros) -> Option<Definition> {
         let pages = self.pages.read();
         let (shown, definition) = last_shown(&pages, tool)?;
-        // The tool has been forgotten since, or someone else has been shown a change that may not affect this caller.
-        let is_in_doubt = shown.asked.pins_revision != now.pins_revision
-            && (pins.get(tool).is_none() || definition.has_untrusted_rival(tool, pins));
+        let is_in_doubt = shown.asked.pins_revision != now.pins_revision && definition.is_at_odds_with(tool, pins);
         (!shown.is_provisional && !is_in_doubt && shown.asked.is_within(span, now)).then(|| definition.clone())
     }
 
