@@ -4,7 +4,9 @@
 //! keep every digit of a number, and know where each value lies so that the rest passes unchanged.
 
 mod edits;
+mod keys;
 mod parse;
+mod sparse;
 mod strings;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -16,18 +18,22 @@ use std::ops::Range;
 pub(crate) use edits::Edits;
 pub(crate) use parse::{Strictness, SyntaxError};
 
-/// One valid JSON text with no repeated key, and the position of every value in it.
+/// One valid JSON text with no repeated key, and where its values lie.
 pub(crate) struct Document<'a> {
     text: &'a str,
     /// Values in document order. An object's members are a key node, then a value.
     nodes: Vec<Node>,
+    /// Only some values have a node. See [`sparse`].
+    is_sparse: bool,
 }
 
 /// A value inside a [`Document`].
 #[derive(Clone, Copy)]
 pub(crate) struct Json<'a> {
     document: &'a Document<'a>,
-    index: usize,
+    node: Node,
+    /// The index of the first node inside this value, if there is one.
+    inside: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,13 +59,13 @@ struct Node {
 
 impl<'a> Document<'a> {
     pub(crate) fn root(&self) -> Json<'_> {
-        Json { document: self, index: 0 }
+        Json { document: self, node: self.nodes[0], inside: 1 }
     }
 }
 
 impl<'a> Json<'a> {
     pub(crate) fn kind(self) -> Kind {
-        self.node().kind
+        self.node.kind
     }
 
     pub(crate) fn is_object(self) -> bool {
@@ -68,7 +74,7 @@ impl<'a> Json<'a> {
 
     /// Where the value lies in the document's text.
     pub(crate) fn span(self) -> Range<usize> {
-        self.node().span()
+        self.node.span()
     }
 
     /// The value as it was written.
@@ -78,12 +84,12 @@ impl<'a> Json<'a> {
 
     /// A string as it was written, without its quotes.
     pub(crate) fn raw_str(self) -> Option<&'a str> {
-        (self.kind() == Kind::String).then(|| self.node().between_quotes(self.document.text))
+        (self.kind() == Kind::String).then(|| self.node.between_quotes(self.document.text))
     }
 
     /// A string, decoded.
     pub(crate) fn as_str(self) -> Option<Cow<'a, str>> {
-        (self.kind() == Kind::String).then(|| self.node().decoded(self.document.text))
+        (self.kind() == Kind::String).then(|| self.node.decoded(self.document.text))
     }
 
     pub(crate) fn as_bool(self) -> Option<bool> {
@@ -92,7 +98,7 @@ impl<'a> Json<'a> {
 
     /// An object's member. Anything else has none.
     pub(crate) fn get(self, key: &str) -> Option<Json<'a>> {
-        self.entries().find(|(name, _)| name.node().is_string(self.document.text, key)).map(|(_, value)| value)
+        self.entries().find(|(name, _)| name.node.is_string(self.document.text, key)).map(|(_, value)| value)
     }
 
     /// An object's member, if it is a string.
@@ -102,7 +108,7 @@ impl<'a> Json<'a> {
 
     /// An object's decoded keys and their values, in order.
     pub(crate) fn members(self) -> impl Iterator<Item = (Cow<'a, str>, Json<'a>)> {
-        self.entries().map(|(key, value)| (key.node().decoded(key.document.text), value))
+        self.entries().map(|(key, value)| (key.node.decoded(key.document.text), value))
     }
 
     /// An object's members, with each key as a string value that can be edited.
@@ -120,8 +126,8 @@ impl<'a> Json<'a> {
     /// escaped one way. Numbers keep every digit. Stored fingerprints depend on this format.
     pub(crate) fn write_canonical(self, out: &mut String) {
         match self.kind() {
-            Kind::String if self.node().escaped => {
-                write_string(out, &self.node().decoded(self.document.text));
+            Kind::String if self.node.escaped => {
+                write_string(out, &self.node.decoded(self.document.text));
             }
             Kind::Array => write_list(out, '[', self.items(), ']', |out, item| item.write_canonical(out)),
             Kind::Object => write_canonical_object(out, self.members()),
@@ -135,16 +141,17 @@ impl<'a> Json<'a> {
         text
     }
 
-    fn node(self) -> Node {
-        self.document.nodes[self.index]
-    }
-
     fn children(self, of: Kind) -> impl Iterator<Item = Json<'a>> {
-        let end = if self.kind() == of { self.node().next as usize } else { 0 };
-        let mut index = self.index + 1;
+        let (document, is_container) = (self.document, self.kind() == of);
+        let (mut at, mut index) = (self.node.start + 1, self.inside);
         std::iter::from_fn(move || {
-            let child = (index < end).then_some(Json { index, ..self })?;
-            index = child.node().next as usize;
+            let child = match document.is_sparse {
+                _ if !is_container => None,
+                true => document.value_from(at as usize, index),
+                false if index == self.node.next => None,
+                false => Some(Json { document, node: document.nodes[index as usize], inside: index + 1 }),
+            }?;
+            (at, index) = (child.node.end, child.node.next);
             Some(child)
         })
     }

@@ -1,9 +1,7 @@
 //! The strict JSON parser.
 
-use std::collections::HashSet;
-
 use super::strings::skip_valid;
-use super::{Document, Kind, Node};
+use super::{Document, Kind, Node, keys, sparse};
 
 /// What the parser refuses beyond malformed JSON and repeated keys.
 #[derive(Clone, Copy, Debug)]
@@ -54,13 +52,31 @@ impl<'a> Document<'a> {
     }
 
     pub(crate) fn parse(text: &'a str, strictness: Strictness) -> Result<Self, SyntaxError> {
+        // A vector may have room for twice what it holds.
+        Self::parse_within(text, strictness, SMALL_INDEX.max(text.len() / 2) / size_of::<Node>() / 2)
+    }
+
+    /// The most memory that the parsed form of a text of this length takes.
+    pub(crate) fn largest_index(length: usize) -> usize {
+        length.saturating_mul(size_of::<Node>()).min(SMALL_INDEX).max(length / 2)
+    }
+
+    pub(super) fn parse_within(text: &'a str, strictness: Strictness, most_nodes: usize) -> Result<Self, SyntaxError> {
         // Nodes hold positions as `u32`.
         u32::try_from(text.len()).map_err(|_| SyntaxError::Malformed(u32::MAX as usize))?;
-        let mut parser = Parser { text, at: 0, nodes: Vec::with_capacity(32), strictness };
+        let nodes = Vec::with_capacity(32);
+        let mut parser = Parser { text, at: 0, nodes, most_nodes, is_sparse: false, strictness };
         parser.value(0)?;
-        match parser.peek() {
-            None => Ok(Self { text, nodes: parser.nodes }),
-            Some(_) => Err(parser.malformed()),
+        if parser.peek().is_some() {
+            return Err(parser.malformed());
+        } else if !parser.is_sparse {
+            return Ok(Self { text, nodes: parser.nodes, is_sparse: false });
+        }
+        drop(parser);
+        let document = Self { text, nodes: sparse::index(text), is_sparse: true };
+        match strictness.unique_keys.then(|| keys::find_repeat(document.root())).flatten() {
+            Some(at) => Err(SyntaxError::RepeatedKey(at)),
+            None => Ok(document),
         }
     }
 }
@@ -68,13 +84,16 @@ impl<'a> Document<'a> {
 /// serde_json replaces an object that has such a key with the JSON inside its value.
 const RESERVED_KEY_PREFIX: &str = "$serde_json::private::";
 
-/// Up to this many keys, comparing each pair is quicker than hashing them.
-const FEW_KEYS: usize = 12;
+/// A text of any size may have this many bytes of nodes.
+const SMALL_INDEX: usize = 2 << 20;
 
 struct Parser<'a> {
     text: &'a str,
     at: usize,
     nodes: Vec<Node>,
+    most_nodes: usize,
+    /// There were too many nodes, so those of finished values are no longer kept.
+    is_sparse: bool,
     strictness: Strictness,
 }
 
@@ -117,11 +136,16 @@ impl Parser<'_> {
             }
             self.value(depth)?;
             count += 1;
+            self.is_sparse |= self.nodes.len() > self.most_nodes;
+            if self.is_sparse {
+                self.nodes.truncate(index + 1);
+            }
         }
         self.at += 1;
         self.nodes[index].end = self.at as u32;
         self.nodes[index].next = self.nodes.len() as u32;
-        if kind == Kind::Object && count > 1 && self.strictness.unique_keys && self.repeats_a_key(index, count) {
+        let checks_keys = self.strictness.unique_keys && !self.is_sparse;
+        if kind == Kind::Object && count > 1 && checks_keys && self.repeats_a_key(index, count) {
             return Err(SyntaxError::RepeatedKey(self.nodes[index].start as usize));
         }
         Ok(())
@@ -142,15 +166,14 @@ impl Parser<'_> {
     fn repeats_a_key(&self, object: usize, count: usize) -> bool {
         let next_key = |key: &usize| self.nodes.get(key + 1).map(|value| value.next as usize);
         let keys = std::iter::successors(Some(object + 1), next_key).take(count).map(|key| self.nodes[key]);
-        if count <= FEW_KEYS && keys.clone().all(|key| !key.escaped) {
-            let mut seen = [""; FEW_KEYS];
+        if count <= keys::FEW && keys.clone().all(|key| !key.escaped) {
+            let mut seen = [""; keys::FEW];
             return keys.enumerate().any(|(position, key)| {
                 seen[position] = key.between_quotes(self.text);
                 seen[..position].contains(&seen[position])
             });
         }
-        let mut seen = HashSet::with_capacity(count);
-        !keys.into_iter().all(|key| seen.insert(key.decoded(self.text)))
+        keys::has_repeat(keys.map(|key| key.decoded(self.text)), count)
     }
 
     fn string(&mut self) -> Result<(), SyntaxError> {

@@ -113,3 +113,48 @@ fn the_canonical_form_ignores_spelling_and_keeps_digits() {
     let text = r#"{ "b": [9007199254740993, 1.50], "\u0061": "\u00fc\/\n" }"#;
     assert_eq!(canonical(text), r#"{"a":"ü/\n","b":[9007199254740993,1.50]}"#);
 }
+
+fn read_sparsely(text: &str) -> Result<Document<'_>, SyntaxError> {
+    Document::parse_within(text, Strictness::request(64), 0)
+}
+
+fn spans(json: Json<'_>) -> Vec<(Kind, Range<usize>)> {
+    let children = json.items().chain(json.entries().flat_map(<[_; 2]>::from));
+    [(json.kind(), json.span())].into_iter().chain(children.flat_map(spans)).collect()
+}
+
+proptest! {
+    #![proptest_config(seeded(256))]
+
+    #[test]
+    fn a_sparse_index_finds_the_same_values(values in prop::collection::vec(any_json(), 1..4), is_spaced: bool) {
+        let value = json!([values, 1e-300, [["\n\u{1}\"é".repeat(20)]], 1]);
+        let text = if is_spaced { format!(" {value:#} ") } else { value.to_string() };
+        let sparse = read_sparsely(&text).unwrap();
+        prop_assert!(sparse.is_sparse);
+        prop_assert_eq!(spans(sparse.root()), spans(read(&text).unwrap().root()));
+        prop_assert_eq!(sparse.root().canonical(), canonical(&text));
+    }
+}
+
+#[test]
+fn a_sparse_index_hides_no_repeated_key() {
+    let many: String = (0..20).map(|key| format!(r#""{key}":0,"#)).collect();
+    for object in [r#"{"a":1,"\u0061":2}"#.into(), format!(r#"{{{many}"\u0037":0}}"#)] {
+        let text = format!(r#"[0,{{"x":{object}}}]"#);
+        assert_eq!(read_sparsely(&text).err(), Some(SyntaxError::RepeatedKey(8)));
+        assert_eq!(read(&text).err(), Some(SyntaxError::RepeatedKey(8)));
+    }
+}
+
+#[test]
+fn the_index_stays_small_whatever_the_text_holds() {
+    let nested = format!("{}{}", "[".repeat(60), "]".repeat(60));
+    for item in ["0", "[]", r#""""#, r#"{"":0}"#, &nested] {
+        for length in [10_000, 130_000, 600_000] {
+            let text = format!("[{}0]", format!("{item},").repeat(length / (item.len() + 1)));
+            let nodes = read(&text).unwrap().nodes;
+            assert!(nodes.capacity() * size_of::<Node>() <= Document::largest_index(text.len()), "{item} {length}");
+        }
+    }
+}
