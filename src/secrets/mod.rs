@@ -155,13 +155,18 @@ impl Detector {
         let (mut search, bytes) = (Search::default(), text.as_bytes());
         self.searchers.literals.search(bytes, &mut search);
         self.searchers.search_families(bytes, key, &mut search);
+        let is_flooded = search.found.len() > MOST_FINDINGS;
         search.found.retain(|Finding { range, kind }| {
             let is_never_public = [Kind::ConfiguredSecret, Kind::PrivateKey].map(Kind::name).contains(kind);
-            is_never_public || !public::is_public(bytes, range.clone())
+            is_flooded || is_never_public || !public::is_public(bytes, range.clone())
         });
         self.searchers.patterns.iter().for_each(|pattern| pattern.search(text, &mut search.found));
         self.personal.iter().for_each(|kind| kind.search(text, key, &mut search));
-        self.settle(text, search.found, exempt)
+        match search.found.get(MOST_FINDINGS) {
+            // What was not listed may be of any kind, so only an exemption from all of them spares the text.
+            Some(last) if !exempt.covers("*") => vec![Finding { range: 0..text.len(), kind: last.kind }],
+            _ => self.settle(text, search.found, exempt),
+        }
     }
 
     fn knows(&self, kind: &str) -> bool {
@@ -223,6 +228,9 @@ impl Exemptions {
     }
 }
 
+/// A text with more than this is masked as a whole: a list of them could take many times its size.
+const MOST_FINDINGS: usize = 100_000;
+
 /// What the searches of one text have seen so far.
 #[derive(Default)]
 struct Search<'d> {
@@ -233,6 +241,8 @@ struct Search<'d> {
 
 impl Search<'_> {
     fn report(&mut self, kind: Kind, range: Range<usize>) {
-        self.found.push(Finding { range, kind: kind.name() });
+        if self.found.len() <= MOST_FINDINGS {
+            self.found.push(Finding { range, kind: kind.name() });
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use regex::Regex;
 
-use super::Finding;
+use super::{Finding, MOST_FINDINGS};
 
 /// A regular expression, and the kind that its matches have.
 pub(super) struct Pattern {
@@ -25,7 +25,7 @@ impl Pattern {
 
     pub(super) fn search<'d>(&'d self, text: &str, found: &mut Vec<Finding<'d>>) {
         if self.regex.is_match(text) {
-            found.extend(self.regex.captures_iter(text).map(|groups| {
+            found.extend(self.regex.captures_iter(text).take(MOST_FINDINGS + 1).map(|groups| {
                 let secret = groups.name("secret").unwrap_or_else(|| groups.get_match());
                 Finding { range: secret.range(), kind: &self.name }
             }));
