@@ -23,6 +23,15 @@ pub(crate) struct Key {
     trail: Hmac<Sha256>,
 }
 
+pub(crate) struct PartialFingerprint(Hmac<Sha256>);
+
+impl PartialFingerprint {
+    /// What [`Key::fingerprint`] gives for the earlier parts followed by these.
+    pub(crate) fn finish(&self, parts: &[&[u8]]) -> String {
+        hex::encode(mac(&self.0, parts))
+    }
+}
+
 impl Key {
     /// A key for a database that ends with the process.
     pub(crate) fn ephemeral() -> Self {
@@ -78,6 +87,11 @@ impl Key {
     /// A digest that nobody without the key can test guesses against.
     pub(crate) fn fingerprint(&self, parts: &[&[u8]]) -> String {
         hex::encode(mac(&self.fingerprints, parts))
+    }
+
+    /// A fingerprint whose last parts are not known yet.
+    pub(crate) fn begin_fingerprint(&self, parts: &[&[u8]]) -> PartialFingerprint {
+        PartialFingerprint(feed(self.fingerprints.clone(), parts))
     }
 
     /// A digest that nobody without the key can make.

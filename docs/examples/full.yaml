@@ -132,3 +132,5 @@ console:
 
 limits:
   max_request_bytes: 4194304
+  max_buffered_bytes: 268435456
+  write_timeout_seconds: 30

@@ -11,6 +11,7 @@ use super::{Guard, Server};
 use crate::config::Config;
 use crate::error::Result;
 use crate::identity::Caller;
+use crate::limits::Buffer;
 use crate::mcp::request::{Ask, Era, Message};
 use crate::mcp::{header, method};
 use crate::ownership::{Kind, Origin, Owned};
@@ -93,6 +94,10 @@ impl Exchange {
 
     pub(super) fn store(&self) -> &Store {
         self.guard.store()
+    }
+
+    pub(super) fn buffer(&self) -> Buffer {
+        self.guard.buffer(&self.config, &self.caller, &self.server)
     }
 
     pub(super) fn addressee(&self) -> Addressee<'_> {

@@ -41,9 +41,9 @@ use crate::audit::Trail;
 use crate::config::Config;
 use crate::context::Contexts;
 use crate::error::{Error, Result};
-use crate::identity::Identities;
+use crate::identity::{Caller, Identities};
 use crate::integrity::Catalogue;
-use crate::limits::{Limiter, OpenRequests, Refusals, Uploads};
+use crate::limits::{Budget, Buffer, Holder, Limiter, OpenRequests, Refusals};
 use crate::notify::{Notice, Notifier};
 use crate::ownership::Owners;
 use crate::reservation::Reservations;
@@ -83,7 +83,7 @@ struct Core {
     limiter: Limiter,
     refusals: Refusals,
     open_requests: OpenRequests,
-    uploads: Uploads,
+    buffers: Budget,
     open_calls: OpenCalls,
     contexts: Arc<Contexts>,
     owners: Arc<Owners>,
@@ -102,6 +102,7 @@ struct Core {
 pub(crate) struct Server {
     pub(crate) name: String,
     pub(crate) is_upstream: bool,
+    holder: Holder,
     pub(crate) catalogue: Catalogue,
     views: Views,
 }
@@ -118,6 +119,7 @@ impl Guard {
             Arc::new(Server {
                 name: name.into(),
                 is_upstream,
+                holder: Holder::Upstream(name.into()),
                 catalogue: Catalogue::new(name, Arc::clone(&self.0.store), Arc::clone(&self.0.trail)),
                 views: Views::new(),
             })
@@ -127,6 +129,12 @@ impl Guard {
 
     pub(crate) fn store(&self) -> &Store {
         &self.0.store
+    }
+
+    /// Room for one message between this caller and this server. It starts empty.
+    fn buffer(&self, config: &Config, caller: &Caller, server: &Server) -> Buffer {
+        let size = config.settings().limits.max_buffered_bytes;
+        Buffer::new(&self.0.buffers, size, Holder::Caller(caller.id()), server.holder.clone())
     }
 
     fn approvals(&self) -> &Approvals {

@@ -131,7 +131,7 @@ impl GuardBuilder {
             hooks: self.hooks,
             open_requests: Default::default(),
             refusals: Default::default(),
-            uploads: Default::default(),
+            buffers: Default::default(),
             open_calls: Default::default(),
             contexts: Contexts::new(store.clone(), trail.clone()),
             owners: Owners::new(store.clone()).into(),

@@ -7,8 +7,9 @@
 
 use std::sync::Arc;
 
-use axum::body::{Body, HttpBody};
+use axum::body::Body;
 use http::{Request, Response};
+use http_body_util::Limited;
 
 use super::admission::admit;
 use super::claim::Claim;
@@ -20,9 +21,9 @@ use super::request::{Route, read_body, read_json, read_message, route};
 use super::{Guard, Server, view};
 use crate::config::Config;
 use crate::error::Error;
-use crate::limits::Room;
 use crate::mcp::method;
 use crate::mcp::request::Message;
+use crate::mcp::room::{SMALL, Unmetered};
 
 impl Guard {
     pub(crate) async fn handle(
@@ -55,8 +56,9 @@ impl Guard {
         let (mut head, body) = request.into_parts();
         let caller = self.identify(&mut head, &config, &server).await?;
 
-        let room = self.0.uploads.room(caller.id(), body.size_hint(), config.settings().limits.max_request_bytes);
-        let (body, _room) = read_body(&head, body, room, &config).await?;
+        let mut buffer = self.buffer(&config, &caller, &server);
+        let (body, size) = read_body(&head, body, &mut buffer, &config).await?;
+        let body = buffer.attach(body, size);
         let json = read_json(&head, &body, &config)?;
         let message = read_message(&head, json.as_ref())?;
 
@@ -67,10 +69,11 @@ impl Guard {
         }
         let cleared = admit(&mut exchange, &claim, (head, &body, message.as_ref()), &gate).await?;
 
-        let inspector = Inspector::new(exchange, claim, &body, message.as_ref());
-        // The parsed form can be many times the body's size, and the tool may take long.
+        let inspector = Inspector::new(exchange, claim, message.as_ref());
+        // The tool may take long. From here on the request takes room only while the server's side holds it.
         drop(message);
         drop(json);
+        drop((body, buffer));
         let response = gate.forward(cleared, &inspector.claim, &inspector.exchange).await?;
         Ok(inspector.inspect(response).await)
     }
@@ -79,7 +82,9 @@ impl Guard {
 /// The answer while the guard has no database: `unavailable`, in the form that the request takes.
 pub(crate) async fn refuse_unavailable(request: Request<Body>, error: Error, config: &Config) -> Response<Body> {
     let (head, body) = request.into_parts();
-    let (body, _) = read_body(&head, body, async { Room::default() }, config).await.unwrap_or_default();
+    // The caller is not known, and so has no room. A large request is answered without its id.
+    let body = Body::new(Limited::new(body, SMALL));
+    let (body, _) = read_body(&head, body, &mut Unmetered, config).await.unwrap_or_default();
     let json = read_json(&head, &body, config).unwrap_or_default();
     let message = read_message(&head, json.as_ref()).unwrap_or_default();
     let to = Addressee {

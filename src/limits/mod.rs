@@ -1,10 +1,10 @@
 //! Rate limits, and the bounds on a caller's refusals and open requests.
 
 mod budget;
+mod buffers;
 mod counts;
 mod open;
 mod shared;
-mod uploads;
 mod window;
 
 use std::collections::HashMap;
@@ -13,9 +13,9 @@ use std::num::NonZeroU32;
 use parking_lot::Mutex;
 
 pub(crate) use self::budget::{Budget, Exhausted, Holder, Share};
+pub(crate) use self::buffers::Buffer;
 pub(crate) use self::counts::{Charge, Limiter};
 pub(crate) use self::open::{OpenRequests, Slot};
-pub(crate) use self::uploads::{Room, Uploads};
 use self::window::Window;
 use crate::clock::{self, MINUTE, Micros};
 use crate::identity::CallerId;

@@ -7,6 +7,7 @@ mod names;
 pub(crate) mod reply;
 pub(crate) mod request;
 mod response;
+pub(crate) mod room;
 pub(crate) mod sse;
 
 pub(crate) use names::{code, meta, method, version};

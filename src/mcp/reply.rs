@@ -10,11 +10,15 @@ use http_body_util::BodyExt;
 
 use super::json::{Document, Json, Strictness, SyntaxError};
 use super::request::{ENVELOPE_KEYS, case_variant_of};
+use super::room::{NoRoom, Room};
 use super::sse::{Event, Splitter, TooLarge};
 use super::{header, meta};
 
 /// The keys of a result whose values the guard filters.
 const FILTERED_KEYS: &[&str] = &["tools", "resources", "resourceTemplates", "prompts", "tasks", "instructions"];
+
+/// The most items in such a list, and the most changes to a message. Each can take many times the size of its text.
+pub(crate) const MOST_ITEMS: usize = 100_000;
 
 /// Why a body can't be read.
 #[derive(Clone, Copy, Debug, thiserror::Error)]
@@ -23,6 +27,10 @@ pub(crate) enum BodyError {
     TooLarge(#[from] TooLarge),
     #[error(transparent)]
     Syntax(#[from] SyntaxError),
+    #[error(transparent)]
+    NoRoom(#[from] NoRoom),
+    #[error("it has more than {MOST_ITEMS} secrets to mask or items to filter")]
+    TooManyItems,
     #[error("it is not one JSON-RPC message")]
     NotAMessage,
     #[error("one of its keys differs from the protocol's only in case")]
@@ -46,9 +54,15 @@ impl Events {
         Self { body, splitter: Splitter::new(max_event_bytes) }
     }
 
-    /// Dropping this future loses nothing.
-    pub(crate) async fn next(&mut self) -> Result<Option<Event>, BodyError> {
+    /// The memory that the bytes after the last event take.
+    pub(crate) fn size(&self) -> usize {
+        self.splitter.size()
+    }
+
+    /// `room` grows with the event. Dropping this future loses nothing.
+    pub(crate) async fn next(&mut self, room: &mut impl Room) -> Result<Option<Event>, BodyError> {
         loop {
+            room.grow_to(self.size()).await?;
             if let Some(event) = self.splitter.next_event()? {
                 return Ok(Some(event));
             }
@@ -64,13 +78,19 @@ pub(crate) fn is_event_stream(headers: &HeaderMap) -> bool {
     header::has_media_type(headers, header::EVENT_STREAM)
 }
 
-/// A whole body of at most `limit` bytes. One that declares more is refused unread.
-pub(crate) async fn collect(mut body: Body, limit: usize) -> Result<Bytes, BodyError> {
-    let declared = body.size_hint();
-    if declared.lower() > limit as u64 {
-        return Err(TooLarge(limit).into());
-    }
-    let most = declared.upper().map_or(limit, |upper| upper.min(limit as u64) as usize);
+/// [`collect_within`], for a body that needs no room of its own.
+#[cfg(any(test, feature = "cli"))]
+pub(crate) async fn collect(body: Body, limit: usize) -> Result<Bytes, BodyError> {
+    collect_within(body, limit, &mut super::room::Unmetered).await
+}
+
+/// A whole body of at most `limit` bytes, while `room` grows to what it takes.
+///
+/// One that declares its size is not read until all of it fits, and is refused unread if that is over the limit.
+pub(crate) async fn collect_within(mut body: Body, limit: usize, room: &mut impl Room) -> Result<Bytes, BodyError> {
+    let declared = usize::try_from(body.size_hint().lower()).ok().filter(|&declared| declared <= limit);
+    let declared = declared.ok_or(TooLarge(limit))?;
+    room.grow_to(declared).await?;
     // Most bodies are one chunk, which is not copied. The rest are joined as they come, since a
     // list of tiny chunks would take many times their size.
     let (mut only, mut joined) = (Bytes::new(), Vec::new());
@@ -80,11 +100,14 @@ pub(crate) async fn collect(mut body: Body, limit: usize) -> Result<Bytes, BodyE
         if length > limit {
             return Err(TooLarge(limit).into());
         } else if only.is_empty() && joined.is_empty() {
+            room.grow_to(length).await?;
             only = chunk;
         } else {
-            // Doubling would overshoot the limit, and leave as much again behind in outgrown copies.
-            if length > joined.capacity() && length <= most {
-                joined.reserve_exact(length.saturating_mul(4).min(most) - joined.len());
+            if length > joined.capacity() {
+                // Doubling would leave as much again behind in outgrown copies.
+                let capacity = if length <= declared { declared } else { length.saturating_mul(4).min(limit) };
+                room.grow_to(capacity).await?;
+                joined.reserve_exact(capacity - joined.len());
             }
             joined.extend_from_slice(&std::mem::take(&mut only));
             joined.extend_from_slice(&chunk);
@@ -103,6 +126,10 @@ pub(crate) fn parse(bytes: &[u8], max_depth: usize) -> Result<Document<'_>, Body
     }
     if has_case_variant(root, ENVELOPE_KEYS) || result.is_some_and(|result| has_case_variant(result, FILTERED_KEYS)) {
         return Err(BodyError::KeyCase);
+    }
+    let is_long = |key: &&str| result.and_then(|result| result.get(key)?.items().nth(MOST_ITEMS)).is_some();
+    if bytes.len() > MOST_ITEMS && FILTERED_KEYS.iter().any(is_long) {
+        return Err(BodyError::TooManyItems);
     }
     Ok(document)
 }

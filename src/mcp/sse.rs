@@ -40,6 +40,11 @@ impl Splitter {
         }
     }
 
+    /// The most memory that it takes: a buffer grows by doubling.
+    pub(crate) fn size(&self) -> usize {
+        self.buffer.len() * 2
+    }
+
     pub(crate) fn push(&mut self, chunk: &[u8]) {
         self.buffer.extend_from_slice(chunk);
     }
@@ -61,8 +66,11 @@ impl Splitter {
         }
         let Some(end) = end else { return Ok(None) };
         (self.searched, self.line_start) = (0, 0);
-        // An idle stream should not keep the room that its largest event needed.
-        let event = if end == self.buffer.len() { std::mem::take(&mut self.buffer) } else { self.buffer.split_to(end) };
+        let event = self.buffer.split_to(end);
+        // What is left should not keep a large event's memory alive.
+        if self.buffer.len() < end {
+            self.buffer = BytesMut::from(&self.buffer[..]);
+        }
         Ok(Some(Event(event.freeze())))
     }
 
@@ -131,6 +139,16 @@ impl Event {
         }
         event.push(b'\n');
         Self(event.into())
+    }
+
+    /// The same, but this event's memory is freed first.
+    pub(crate) fn replace_data(mut self, data: &[u8]) -> Self {
+        self = self.with_data(b"");
+        self.with_data(data)
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.0.len()
     }
 
     pub(crate) fn into_bytes(self) -> Bytes {

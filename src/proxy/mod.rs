@@ -15,6 +15,7 @@ mod mounts;
 mod platform;
 mod remote;
 pub(crate) mod stdio;
+mod strangers;
 mod upstream;
 
 use std::convert::Infallible;

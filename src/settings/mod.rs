@@ -90,10 +90,14 @@ schema! {
         pub(crate) max_request_bytes: usize,
         /// The largest reply, or event of a streamed reply.
         pub(crate) max_message_bytes: usize,
+        /// The memory for all requests and replies in flight together.
+        pub(crate) max_buffered_bytes: usize,
         /// The deepest nesting of JSON, at most 256.
         pub(crate) max_depth: usize,
         /// How long a request's head, and then its body, may take to arrive.
         pub(crate) read_timeout_seconds: u64,
+        /// How long a client may leave a reply unread before it is disconnected.
+        pub(crate) write_timeout_seconds: u64,
         /// How many requests and streams one caller may have open.
         pub(crate) max_open_streams: usize,
         /// How many calls of one caller may await approval.
@@ -164,8 +168,10 @@ impl Default for Limits {
         Self {
             max_request_bytes: 4 << 20,
             max_message_bytes: 32 << 20,
+            max_buffered_bytes: 256 << 20,
             max_depth: 100,
             read_timeout_seconds: 30,
+            write_timeout_seconds: 30,
             max_open_streams: 10_000,
             max_open_tickets: 100,
             max_refusals_per_minute: const { std::num::NonZeroU32::new(600).unwrap() },

@@ -3,6 +3,7 @@
 mod admission;
 mod approvals;
 mod audit;
+mod buffers;
 #[cfg(feature = "cli")]
 mod cli;
 mod clock;

@@ -18,12 +18,13 @@ use crate::databases::fleet::{Fleet, Load, Replica, scale, soon};
 use crate::rig::{response, text_result};
 
 const CAP_KIB: u64 = 256 << 10;
+const LIMITS: &str = "limits = { read_timeout_seconds = 5, write_timeout_seconds = 1, max_buffered_bytes = 134217728 }";
 const LARGEST_REQUEST: usize = 4 << 20;
 
 /// Runs `abuse`, which may call `drop` as `bob`, beside `ann`'s normal calls.
 async fn under_the_cap(abuse: impl AsyncFnOnce(&Fleet, &Replica)) {
     let database = Database::sqlite();
-    let fleet = Fleet::new(&database, "limits.read_timeout_seconds = 5").await;
+    let fleet = Fleet::new(&database, LIMITS).await;
     let hard_limit = scale("MCP_GUARD_TEST_DATA_MIB", 1024) << 10;
     // The number of threads, each with its own stack, must not depend on the machine.
     let replica = fleet.start_after(&format!("ulimit -d {hard_limit} && export TOKIO_WORKER_THREADS=2")).await;
@@ -33,22 +34,23 @@ async fn under_the_cap(abuse: impl AsyncFnOnce(&Fleet, &Replica)) {
     load.sees(5, "ok").await;
     assert_eq!(load.codes(), ["ok"]);
 
-    let status = std::fs::read_to_string(format!("/proc/{}/status", replica.process.id().unwrap())).unwrap();
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB")).unwrap();
-    let peak: u64 = peak.trim().parse().unwrap();
+    let peak = peak_of(&replica);
     println!("peak memory: {} MiB", peak >> 10);
     assert!(peak < CAP_KIB);
+}
+
+fn head(replica: &Replica, framing: &str) -> String {
+    format!(
+        "POST /mcp HTTP/1.1\r\nHost: {}\r\nAuthorization: Bearer token-of-bob\r\n\
+         Content-Type: application/json\r\n{framing}\r\n\r\n",
+        replica.address
+    )
 }
 
 /// Sends a head and then `pieces` until it is answered, and gives the status, or `None` for a reset.
 async fn upload(replica: &Replica, framing: &str, pieces: impl IntoIterator<Item = &[u8]>) -> Option<u16> {
     let (mut reader, mut writer) = TcpStream::connect(&replica.address).await.unwrap().into_split();
-    let head = format!(
-        "POST /mcp HTTP/1.1\r\nHost: {}\r\nAuthorization: Bearer token-of-bob\r\n\
-         Content-Type: application/json\r\n{framing}\r\n\r\n",
-        replica.address
-    );
-    writer.write_all(head.as_bytes()).await.unwrap();
+    writer.write_all(head(replica, framing).as_bytes()).await.unwrap();
     let send = async {
         for piece in pieces {
             if writer.write_all(piece).await.is_err() {
@@ -65,10 +67,16 @@ async fn upload(replica: &Replica, framing: &str, pieces: impl IntoIterator<Item
     Some(str::from_utf8(&start[9..]).unwrap().parse().unwrap())
 }
 
-/// A server that closes a connection with bytes unread resets it, which may overtake its answer.
+/// On loopback an answer arrives before the reset that follows it, so each upload must have had one.
 #[track_caller]
 fn assert_refused(answers: &[Option<u16>], statuses: &[u16]) {
-    assert!(answers.iter().flatten().all(|status| statuses.contains(status)), "{answers:?}");
+    assert!(answers.iter().all(|answer| answer.is_some_and(|status| statuses.contains(&status))), "{answers:?}");
+}
+
+/// The most memory that the process has had, in KiB.
+fn peak_of(replica: &Replica) -> u64 {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", replica.process.id().unwrap())).unwrap();
+    status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB")).unwrap().trim().parse().unwrap()
 }
 
 #[tokio::test]
@@ -120,4 +128,43 @@ async fn replies_that_never_end() {
         }
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_client_that_stops_reading_is_dropped() {
+    under_the_cap(async |fleet, replica| {
+        let feed = fleet.server.feed("resources/list");
+        let request = replica.agent("bob").message("resources/list", json!({})).to_string();
+        let mut client = TcpStream::connect(&replica.address).await.unwrap();
+        let head = head(replica, &format!("Content-Length: {}", request.len()));
+        client.write_all((head + &request).as_bytes()).await.unwrap();
+
+        let comment = Bytes::from(format!(":{}\n\n", " ".repeat(1 << 16)));
+        (0..2000).for_each(|_| feed.bytes(comment.clone()));
+        feed.closed().await;
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn one_reply_takes_at_most_three_times_its_size() {
+    const SIZE: usize = 16 << 20;
+    for (start, item, end) in [("[", "0,", "0]"), ("\"", "a://b:cde@f ", "\""), ("[", r#""a://b:cde@f","#, "0]")] {
+        let database = Database::sqlite();
+        let fleet = Fleet::new(&database, "").await;
+        let replica = fleet.start_after("export TOKIO_WORKER_THREADS=2").await;
+        let bob = replica.agent("bob");
+        assert_eq!(bob.call("read", json!({})).await.code(), "ok");
+        fleet.server.on("tools/call", move |seen| {
+            let answer = seen.answer(json!({ "content": [], "structuredContent": { "all": "HERE" } })).to_string();
+            let all = [start, &item.repeat(SIZE / item.len()), end].concat();
+            response("application/json", answer.replace("\"HERE\"", &all))
+        });
+        let before = peak_of(&replica);
+        let call = bob.message("tools/call", json!({ "name": "read" })).to_string();
+        assert_eq!(bob.send(http::Method::POST, "/mcp", call).await.status(), StatusCode::OK);
+        let taken = peak_of(&replica) - before;
+        println!("{item} took {} MiB", taken >> 10);
+        assert!(taken << 10 <= 3 * SIZE as u64);
+    }
 }

@@ -168,6 +168,8 @@ impl ConfigBuilder {
         fn max_request_bytes(bytes: usize) { this.settings.limits.max_request_bytes = bytes; }
         /// The largest reply, or event of a streamed reply. By default, 32 MiB.
         fn max_message_bytes(bytes: usize) { this.settings.limits.max_message_bytes = bytes; }
+        /// The memory for all requests and replies in flight together. By default, 256 MiB.
+        fn max_buffered_bytes(bytes: usize) { this.settings.limits.max_buffered_bytes = bytes; }
     }
 
     fn add_tool(&mut self, pattern: String, tool: Tool) {

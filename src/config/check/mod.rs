@@ -149,8 +149,10 @@ fn numbers(settings: &Settings, problems: &mut Problems) {
         ("context_guard.ttl_seconds", settings.context_guard.ttl_seconds == Some(0)),
         ("limits.max_request_bytes", limits.max_request_bytes == 0),
         ("limits.max_message_bytes", limits.max_message_bytes == 0),
+        ("limits.max_buffered_bytes", limits.max_buffered_bytes == 0),
         ("limits.max_depth", limits.max_depth == 0),
         ("limits.read_timeout_seconds", limits.read_timeout_seconds == 0),
+        ("limits.write_timeout_seconds", limits.write_timeout_seconds == 0),
         ("limits.max_open_streams", limits.max_open_streams == 0),
         ("limits.max_open_tickets", limits.max_open_tickets == 0),
     ];

@@ -189,8 +189,10 @@ fn limits(old: Limits, new: Limits) -> Limits {
     Limits {
         max_request_bytes: old.max_request_bytes.min(new.max_request_bytes),
         max_message_bytes: old.max_message_bytes.min(new.max_message_bytes),
+        max_buffered_bytes: old.max_buffered_bytes.min(new.max_buffered_bytes),
         max_depth: old.max_depth.min(new.max_depth),
         read_timeout_seconds: old.read_timeout_seconds.min(new.read_timeout_seconds),
+        write_timeout_seconds: old.write_timeout_seconds.min(new.write_timeout_seconds),
         max_open_streams: old.max_open_streams.min(new.max_open_streams),
         max_open_tickets: old.max_open_tickets.min(new.max_open_tickets),
         // Past this, refusals are only counted.

@@ -6,7 +6,7 @@ use http::StatusCode;
 
 use super::call::Call;
 use crate::guard::refusal::{Cause, Refusal};
-use crate::key::Key;
+use crate::key::{Key, PartialFingerprint};
 use crate::mcp::code;
 use crate::mcp::json::{Json, Kind as JsonKind};
 use crate::mcp::request::Message;
@@ -17,18 +17,23 @@ use crate::reservation::Reservation;
 /// After this many legs, the next needs quota and approval like a new call.
 const MOST_LEGS: u32 = 16;
 
-/// What the next leg of `call` is known by, given the state that the server handed out.
-pub(in crate::guard) fn continuation_id(call: &Message<'_>, state: Option<Json<'_>>, key: &Key) -> String {
-    let state = state.filter(|state| state.kind() != JsonKind::Null);
-    let [arguments, state] = [call.arguments(), state].map(|value| value.map_or_else(|| "{}".into(), Json::canonical));
-    let name = call.name().unwrap_or_default();
-    key.fingerprint(&[
-        b"continuation 1",
-        call.method.as_bytes(),
-        name.as_bytes(),
-        arguments.as_bytes(),
-        state.as_bytes(),
-    ])
+/// What all legs of a call have in common, as a digest, so that an open call need not keep its request.
+pub(in crate::guard) struct Leg(PartialFingerprint);
+
+impl Leg {
+    pub(in crate::guard) fn of(call: &Message<'_>, key: &Key) -> Self {
+        let (name, arguments) = (call.name().unwrap_or_default(), canonical(call.arguments()));
+        Self(key.begin_fingerprint(&[b"continuation 1", call.method.as_bytes(), name.as_bytes(), arguments.as_bytes()]))
+    }
+
+    /// What the next leg is known by, given the state that the server handed out.
+    pub(in crate::guard) fn continuation_id(&self, state: Option<Json<'_>>) -> String {
+        self.0.finish(&[canonical(state.filter(|state| state.kind() != JsonKind::Null)).as_bytes()])
+    }
+}
+
+fn canonical(value: Option<Json<'_>>) -> String {
+    value.map_or_else(|| "{}".into(), Json::canonical)
 }
 
 /// A server's request for input that the call answers.
@@ -43,7 +48,7 @@ impl Continuation {
         if state.is_none() && message.param("inputResponses").is_none() {
             return Ok(None);
         }
-        let id = continuation_id(message, state, &exchange.store().key);
+        let id = Leg::of(message, &exchange.store().key).continuation_id(state);
         let owned = exchange.owned(Kind::Continuation, id.as_bytes());
         exchange.guard.0.reservations.refunded().await;
         match exchange.origin_of(owned).await? {

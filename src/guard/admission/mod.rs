@@ -24,7 +24,7 @@ use http::request::Parts;
 
 use self::call::Call;
 pub(super) use self::cleared::Cleared;
-pub(super) use self::continuation::continuation_id;
+pub(super) use self::continuation::Leg;
 use self::decided::Ruling;
 use self::recorded::Recorded;
 use self::wait::Wait;

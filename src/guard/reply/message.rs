@@ -7,7 +7,7 @@ use crate::guard::refusal::{Addressee, Refusal};
 use crate::guard::running::Running;
 use crate::mcp::json::{Edits, Json};
 use crate::mcp::method;
-use crate::mcp::reply::{self, Reply};
+use crate::mcp::reply::{self, BodyError, MOST_ITEMS, Reply};
 use crate::policy::pattern::Name;
 use crate::policy::{Code, TargetKind};
 use crate::redact::Scan;
@@ -29,7 +29,7 @@ pub(super) struct Findings {
 impl Inspector {
     pub(super) async fn inspect_message(&mut self, bytes: &[u8]) -> Result<Inspected, Fault> {
         let document = reply::parse(bytes, self.exchange.config.settings().limits.max_depth)?;
-        let (reply, mut edits) = (Reply::new(document.root()), Edits::default());
+        let (reply, mut edits) = (Reply::new(document.root()), Edits::at_most(MOST_ITEMS));
         let (method, source) = (reply.root.get_str("method"), Source::of(reply, &self.exchange, &self.claim).await?);
         let running = source.running();
         match method.as_deref() {
@@ -48,6 +48,9 @@ impl Inspector {
         let blocked = running.and_then(|running| self.block(reply, running, findings));
         if let Some(running) = running {
             running.renew_labels(&self.exchange).await?;
+        }
+        if edits.are_too_many() && blocked.is_none() {
+            return Err(BodyError::TooManyItems.into());
         }
         settle::settle(self, reply, &source, findings, blocked.as_deref()).await?;
 

@@ -16,15 +16,18 @@ use http::{HeaderMap, HeaderValue, Response, StatusCode};
 
 use self::lists::Lists;
 use self::message::Inspected;
+use super::admission::Leg;
 use super::claim::Claim;
 use super::exchange::{Exchange, Purpose};
 use super::refusal::{Cause, Refusal};
 use super::view::Moment;
 use crate::audit::{Outcome, Status};
 use crate::error::Error;
+use crate::limits::Buffer;
 use crate::mcp::header;
 use crate::mcp::reply::{self, BodyError};
 use crate::mcp::request::{Ask, Era, Message};
+use crate::mcp::room::Room;
 use crate::ownership::{Kind, Origin};
 use crate::policy::Code;
 use crate::settings::OutputMode;
@@ -40,16 +43,17 @@ pub(super) struct Inspector {
     pub(super) exchange: Exchange,
     pub(super) claim: Claim,
     asked: Moment,
-    /// A stateless call's body, from which its continuation is recognised.
-    body: Bytes,
+    /// Of a stateless call, which the server may ask to have continued.
+    leg: Option<Leg>,
 }
 
 impl Inspector {
-    pub(super) fn new(exchange: Exchange, claim: Claim, body: &Bytes, message: Option<&Message<'_>>) -> Self {
-        let may_continue = exchange.era == Era::Stateless
-            && message.is_some_and(|message| matches!(message.ask, Ask::Tool(_) | Ask::Resource(_) | Ask::Prompt(_)));
-        let body = if may_continue { body.clone() } else { Bytes::new() };
-        Self { asked: Moment::now(&exchange), exchange, claim, body }
+    pub(super) fn new(exchange: Exchange, claim: Claim, message: Option<&Message<'_>>) -> Self {
+        let may_continue = |call: &&Message<'_>| {
+            call.era == Era::Stateless && matches!(call.ask, Ask::Tool(_) | Ask::Resource(_) | Ask::Prompt(_))
+        };
+        let leg = message.filter(may_continue).map(|call| Leg::of(call, &exchange.store().key));
+        Self { asked: Moment::now(&exchange), exchange, claim, leg }
     }
 
     pub(super) async fn inspect(mut self, response: Response<Body>) -> Response<Body> {
@@ -61,7 +65,7 @@ impl Inspector {
             head.headers.remove(CONTENT_LENGTH);
             return Response::from_parts(head, stream::inspected(self, body));
         }
-        let inspected = self.inspect_whole(&mut head, body).await;
+        let inspected = self.inspect_whole(&mut head, body, self.exchange.buffer()).await;
         self.claim.end();
         match inspected {
             Ok(body) => Response::from_parts(head, body.into()),
@@ -83,8 +87,11 @@ impl Inspector {
         Ok(())
     }
 
-    async fn inspect_whole(&mut self, head: &mut Parts, body: Body) -> Result<Bytes, Fault> {
-        let body = reply::collect(body, self.exchange.config.settings().limits.max_message_bytes).await?;
+    async fn inspect_whole(&mut self, head: &mut Parts, body: Body, mut buffer: Buffer) -> Result<Bytes, Fault> {
+        let limit = self.exchange.config.settings().limits.max_message_bytes;
+        let body = reply::collect_within(body, limit, &mut buffer).await?;
+        let size = buffer.size();
+        buffer.grow_to_inspect(body.len()).await.map_err(BodyError::from)?;
         let rewritten = match self.inspect_message(&body).await {
             Ok(Inspected::Unchanged) => None,
             Ok(Inspected::Rewritten(text)) => Some(text),
@@ -110,10 +117,11 @@ impl Inspector {
             outcome.reason = Some(format!("The server answered {}.", head.status));
             running.finish(outcome);
         }
-        let Some(text) = rewritten else { return Ok(body) };
+        let Some(text) = rewritten else { return Ok(buffer.attach(body, size)) };
         head.headers.remove(TRANSFER_ENCODING);
         head.headers.insert(CONTENT_LENGTH, text.len().into());
-        Ok(text.into())
+        let size = text.capacity();
+        Ok(buffer.attach(text.into(), size))
     }
 
     /// A session is its caller's before the caller learns its id.
@@ -162,6 +170,10 @@ impl Inspector {
                 "The server's reply broke off. The request may have run.".into(),
                 Cause::Server(None),
             ),
+            Fault::Unreadable(BodyError::NoRoom(error)) => {
+                let text = format!("The request has run, but its reply was withheld: {error}.");
+                (Code::Unavailable, text, Cause::Server(None))
+            }
             Fault::Unreadable(error) => {
                 let hint = if self.exchange.purpose == Purpose::Stream {
                     " A route that is not MCP belongs in `unguarded_paths`."

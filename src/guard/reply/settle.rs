@@ -1,25 +1,22 @@
 //! What a server's message means for its call: a task, another leg, or the end.
 
-use http::HeaderMap;
-
 use super::Inspector;
 use super::message::Findings;
 use super::source::Source;
 use crate::audit::{Outcome, Status};
 use crate::error::Result;
-use crate::guard::admission::continuation_id;
+use crate::guard::admission::Leg;
 use crate::guard::exchange::{Exchange, Purpose};
 use crate::guard::refusal::Refusal;
 use crate::guard::running::Running;
-use crate::mcp::json::{Document, Json, Strictness};
+use crate::mcp::json::Json;
 use crate::mcp::reply::Reply;
-use crate::mcp::request::Message;
 use crate::ownership::{Kind, Origin};
 use crate::store::LONGEST_NAME;
 
 /// Notes what a message begins or ends, before the agent can act on it.
 pub(super) async fn settle(
-    Inspector { exchange, body, .. }: &Inspector,
+    Inspector { exchange, leg, .. }: &Inspector,
     reply: Reply<'_>,
     source: &Source,
     findings: Findings,
@@ -31,8 +28,8 @@ pub(super) async fn settle(
     }
     let (running, status, value) = match (source, source.running()) {
         (Source::Call(_), Some(running)) if reply.is_answer() => {
-            if reply.has_result_type("input_required") {
-                Box::pin(expect_continuation(exchange, body, reply, running)).await?;
+            if let Some(leg) = leg.as_ref().filter(|_| reply.has_result_type("input_required")) {
+                Box::pin(expect_continuation(exchange, leg, reply, running)).await?;
             }
             (running, status_of(reply.result), reply.result.or(reply.error))
         }
@@ -78,10 +75,8 @@ async fn begin_task(exchange: &Exchange, id: &str, running: Option<&Running>) ->
     Ok(())
 }
 
-async fn expect_continuation(exchange: &Exchange, body: &[u8], reply: Reply<'_>, running: &Running) -> Result<()> {
-    let Ok(document) = Document::from_bytes(body, Strictness::STORED) else { return Ok(()) };
-    let Ok(call) = Message::read(document.root(), &HeaderMap::new()) else { return Ok(()) };
-    let id = continuation_id(&call, reply.result.and_then(|result| result.get("requestState")), &exchange.store().key);
+async fn expect_continuation(exchange: &Exchange, leg: &Leg, reply: Reply<'_>, running: &Running) -> Result<()> {
+    let id = leg.continuation_id(reply.result.and_then(|result| result.get("requestState")));
     exchange.guard.0.owners.begin(exchange.owned(Kind::Continuation, id.as_bytes()), &running.origin).await
 }
 

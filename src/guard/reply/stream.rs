@@ -10,7 +10,9 @@ use super::message::Inspected;
 use super::{Fault, Inspector};
 use crate::guard::exchange::{Exchange, Purpose};
 use crate::guard::request::Expiry;
+use crate::limits::Buffer;
 use crate::mcp::reply::{BodyError, Events};
+use crate::mcp::room::Room;
 use crate::mcp::sse::Event;
 use crate::mcp::{meta, method};
 use crate::policy::Facts;
@@ -18,6 +20,7 @@ use crate::policy::Facts;
 struct Stream {
     inspector: Inspector,
     events: Events,
+    buffer: Buffer,
     access_changed: watch::Receiver<()>,
     /// Stands for the tools that the client was last told about.
     visible_tools: Option<u64>,
@@ -34,6 +37,7 @@ pub(super) fn inspected(inspector: Inspector, body: Body) -> Body {
     access_changed.mark_changed();
     let stream = Box::new(Stream {
         events: Events::new(body, exchange.config.settings().limits.max_message_bytes),
+        buffer: exchange.buffer(),
         inspector,
         access_changed,
         visible_tools: None,
@@ -56,8 +60,11 @@ impl Stream {
             let passed = tokio::select! {
                 biased;
                 _ = self.access_changed.changed() => Box::pin(self.check_access()).await,
-                event = self.events.next() => match event {
-                    Ok(Some(event)) => Box::pin(self.inspect(event)).await,
+                event = self.events.next(&mut self.buffer) => match event {
+                    Ok(Some(event)) => match Box::pin(self.pass(event)).await {
+                        Some(bytes) => return Some(bytes),
+                        None => None,
+                    },
                     Ok(None) => self.end(None),
                     Err(BodyError::Broken) if self.is_resumable => self.end(None),
                     Err(error) => self.end(Some(error.into())),
@@ -68,6 +75,20 @@ impl Stream {
             }
         }
         None
+    }
+
+    /// What the client gets of an event. It takes room until it has been sent.
+    async fn pass(&mut self, event: Event) -> Option<Bytes> {
+        let passed = match self.buffer.grow_to_inspect(event.len()).await {
+            Ok(()) => self.inspect(event).await,
+            Err(error) => self.end(Some(BodyError::from(error).into())),
+        };
+        let passed = passed.map(|event| {
+            let size = event.len() * 2;
+            self.buffer.attach(event.into_bytes(), size)
+        });
+        self.buffer.shrink_to(self.events.size());
+        passed
     }
 
     async fn inspect(&mut self, event: Event) -> Option<Event> {
@@ -87,7 +108,7 @@ impl Stream {
         match inspected {
             Inspected::Unchanged if !has_secret_aside() => Some(event),
             Inspected::Unchanged if is_message => Some(event.with_data(&data)),
-            Inspected::Rewritten(text) if is_message => Some(event.with_data(text.as_bytes())),
+            Inspected::Rewritten(text) if is_message => Some(event.replace_data(text.as_bytes())),
             _ => None,
         }
     }

@@ -12,14 +12,14 @@ use http::{HeaderValue, Method, Request, Response, StatusCode};
 use super::identify::metadata;
 use crate::config::Config;
 use crate::guard::Server;
-use crate::guard::refusal::Stop;
-use crate::limits::Room;
+use crate::guard::refusal::{Addressee, Refusal, Stop};
 use crate::mcp::json::{Document, Strictness};
 use crate::mcp::reply::{self, BodyError};
 use crate::mcp::request::{Message, Unreadable, id_text};
+use crate::mcp::room::{NoRoom, Room};
 use crate::mcp::{self, code, header};
-use crate::policy::climbs;
 use crate::policy::pattern::Wildcard;
+use crate::policy::{Code, climbs};
 
 pub(in crate::guard) enum Route {
     Governed(Request<Body>),
@@ -65,14 +65,14 @@ fn without_body(mut request: Request<Body>) -> Request<Body> {
     request.map(|_| Body::empty())
 }
 
-/// The wait for `room` counts towards the time that a body may take.
+/// The body, and how much of `room` it takes. The rest is for its parsed form.
 pub(in crate::guard) async fn read_body(
     head: &Parts,
     body: Body,
-    room: impl Future<Output = Room>,
+    room: &mut impl Room,
     config: &Config,
-) -> Result<(Bytes, Room), Unreadable> {
-    let refuse = |status, reason: &str| Err(Unreadable::with_status(status, reason));
+) -> Result<(Bytes, usize), Stop> {
+    let refuse = |status, reason: &str| Err(Unreadable::with_status(status, reason).into());
     if head.method != Method::POST {
         return Ok(Default::default());
     }
@@ -85,10 +85,10 @@ pub(in crate::guard) async fn read_body(
     let limits = config.settings().limits;
     let patience = Duration::from_secs(limits.read_timeout_seconds);
     let arrival = async {
-        let room = room.await;
-        let body = reply::collect(body, limits.max_request_bytes).await?;
-        let room = room.fitted(body.len(), limits.max_request_bytes);
-        Ok((body, room))
+        let body = reply::collect_within(body, limits.max_request_bytes, room).await?;
+        let size = room.size();
+        room.grow_to_inspect(body.len()).await?;
+        Ok((body, size))
     };
     match tokio::time::timeout(patience, arrival).await {
         Ok(Ok(body)) => Ok(body),
@@ -96,11 +96,13 @@ pub(in crate::guard) async fn read_body(
             let reason = format!("it is larger than {} bytes (limits.max_request_bytes)", limits.max_request_bytes);
             refuse(StatusCode::PAYLOAD_TOO_LARGE, &reason)
         }
+        Ok(Err(BodyError::NoRoom(NoRoom))) => {
+            let refusal =
+                Refusal::new(Code::Unavailable, format!("The request was not run: {NoRoom}. Try again shortly."));
+            Err(refusal.response(Addressee { id: None, takes_tool_error: false }).into())
+        }
         Ok(Err(error)) => refuse(StatusCode::BAD_REQUEST, &error.to_string()),
-        Err(_) => refuse(
-            StatusCode::REQUEST_TIMEOUT,
-            "it arrived too slowly, or behind this caller's other large requests (limits.read_timeout_seconds)",
-        ),
+        Err(_) => refuse(StatusCode::REQUEST_TIMEOUT, "it arrived too slowly (limits.read_timeout_seconds)"),
     }
 }
 

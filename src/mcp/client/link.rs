@@ -11,6 +11,7 @@ use super::messages::{Cursor, Messages};
 use crate::key;
 use crate::mcp::reply::{self, BodyError};
 use crate::mcp::request::Era;
+use crate::mcp::room::Room;
 use crate::mcp::{header, method};
 use crate::settings::Limits;
 
@@ -114,13 +115,23 @@ impl<'t> Link<'t> {
 
 impl Incoming<'_> {
     /// The next message. The caller stops at the answer, so any end before that is [`BodyError::Broken`].
+    #[cfg(feature = "cli")]
     pub(crate) async fn next(&mut self) -> Result<Bytes, BodyError> {
+        self.next_within(&mut crate::mcp::room::Unmetered).await
+    }
+
+    /// The same, with `room` for the message and its parsed form.
+    pub(super) async fn next_within(&mut self, room: &mut impl Room) -> Result<Bytes, BodyError> {
         loop {
-            match self.messages.next(&mut self.cursor).await {
+            match self.messages.next_within(&mut self.cursor, room).await {
                 Ok(None) | Err(BodyError::Broken) if self.may_resume => {
                     self.messages = self.link.resume(&self.cursor).await.ok_or(BodyError::Broken)?;
                 }
-                next => return next?.ok_or(BodyError::Broken),
+                next => {
+                    let message = next?.ok_or(BodyError::Broken)?;
+                    room.grow_to_inspect(message.len()).await?;
+                    return Ok(message);
+                }
             }
         }
     }

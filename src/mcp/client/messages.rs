@@ -7,6 +7,7 @@ use bytes::Bytes;
 use http::{HeaderValue, Response};
 
 use crate::mcp::reply::{self, BodyError, Events};
+use crate::mcp::room::Room;
 
 /// The wait before a stream is taken up again, unless the server names one.
 const RETRY: Duration = Duration::from_secs(1);
@@ -43,14 +44,27 @@ impl Messages {
         }
     }
 
+    #[cfg(feature = "cli")]
     pub(crate) async fn next(&mut self, cursor: &mut Cursor) -> Result<Option<Bytes>, BodyError> {
+        self.next_within(cursor, &mut crate::mcp::room::Unmetered).await
+    }
+
+    /// `room` is the new message's from here on.
+    pub(super) async fn next_within(
+        &mut self,
+        cursor: &mut Cursor,
+        room: &mut impl Room,
+    ) -> Result<Option<Bytes>, BodyError> {
+        room.shrink_to(0);
         match self {
             Self::Whole(body, max_bytes) => match body.take() {
-                Some(body) => Ok(Some(reply::collect(body, *max_bytes).await?).filter(|body| !body.is_empty())),
+                Some(body) => {
+                    Ok(Some(reply::collect_within(body, *max_bytes, room).await?).filter(|body| !body.is_empty()))
+                }
                 None => Ok(None),
             },
             Self::Streamed(events) => {
-                while let Some(event) = events.next().await? {
+                while let Some(event) = events.next(room).await? {
                     if let Some(id) = event.field(b"id") {
                         cursor.last_event_id = HeaderValue::from_bytes(id).ok().filter(|id| !id.is_empty());
                     }

@@ -30,6 +30,7 @@ pub(crate) use self::session::Session;
 use super::json::{Json, write_canonical_object};
 use super::reply::{self, BodyError, Reply};
 use super::request::{Era, Message};
+use super::room::{Room, Unmetered};
 use super::{OWN_ID, code, error_message, header, meta, method, version};
 use crate::settings::Limits;
 
@@ -120,7 +121,8 @@ impl<'t> Client<'t> {
         let response = self.request(method::INITIALIZE, greeting).await;
         let opened = Session::opened_by(&response);
         self.link.head.headers.extend(opened.headers());
-        let (_, agreed) = self.read_result(response, "session", |result| Some(opened.agreed_in(result))).await?;
+        let (_, agreed) =
+            self.read_result(response, "session", &mut Unmetered, |result| Some(opened.agreed_in(result))).await?;
         self.link.head.headers.extend(agreed.headers());
         self.link.confirm_session().await;
         Ok(())
@@ -141,6 +143,7 @@ impl<'t> Client<'t> {
         &self,
         response: Response<Body>,
         wanted: &str,
+        room: &mut impl Room,
         read: impl FnOnce(Json<'_>) -> Option<T>,
     ) -> Result<(Bytes, T), Failure> {
         let status = response.status();
@@ -149,7 +152,7 @@ impl<'t> Client<'t> {
         }
         let (mut incoming, mut skipped) = (self.link.incoming(response), None);
         loop {
-            let text = match incoming.next().await {
+            let text = match incoming.next_within(room).await {
                 Ok(text) => text,
                 // If no answer comes, a message that could not be read was most likely it.
                 Err(fault) => return Err(Failure::unreadable(wanted, status, &skipped.unwrap_or(fault))),
@@ -185,7 +188,7 @@ impl Client<'_> {
     /// Succeeds if the server speaks the stateless era.
     pub(crate) async fn discover(&self) -> Result<(), Failure> {
         let response = self.request(method::DISCOVER, &[]).await;
-        self.read_result(response, "result", |_| Some(())).await.map(drop)
+        self.read_result(response, "result", &mut Unmetered, |_| Some(())).await.map(drop)
     }
 
     /// Calls a tool with no arguments, for `smoke-test`. Any answer will do, an error too.
@@ -196,7 +199,7 @@ impl Client<'_> {
         let params = [format!(r#""name":{}"#, Value::from(tool)), r#""arguments":{}"#.into()];
         let response = self.request(method::CALL_TOOL, &params).await;
         self.link.head.headers.remove(header::NAME);
-        match self.read_result(response, "answer", |_| Some(())).await {
+        match self.read_result(response, "answer", &mut Unmetered, |_| Some(())).await {
             Err(failure) if failure.error.is_none() => Err(failure),
             _ => Ok(()),
         }

@@ -7,15 +7,17 @@ use bytes::Bytes;
 use super::{Client, Failure};
 use crate::key::{self, Digest};
 use crate::mcp::json::Json;
+use crate::mcp::room::{Room, Unmetered};
 use crate::mcp::{code, method};
 
 const MOST_PAGES: usize = 2000;
 
-pub(crate) struct ToolPages<'c> {
+pub(crate) struct ToolPages<'c, R = Unmetered> {
     client: &'c Client<'c>,
     next: Position,
     /// The cursors that the server has given, as digests, since it chooses their size.
     cursors: HashSet<Digest>,
+    room: R,
 }
 
 enum Position {
@@ -27,9 +29,16 @@ enum Position {
 
 impl<'c> ToolPages<'c> {
     pub(super) fn new(client: &'c Client<'c>) -> Self {
-        Self { client, next: Position::Start, cursors: HashSet::new() }
+        Self { client, next: Position::Start, cursors: HashSet::new(), room: Unmetered }
     }
 
+    /// Each page takes `room` until the next is asked for.
+    pub(crate) fn within<R: Room>(self, room: R) -> ToolPages<'c, R> {
+        ToolPages { client: self.client, next: self.next, cursors: self.cursors, room }
+    }
+}
+
+impl<R: Room> ToolPages<'_, R> {
     /// The whole answer with the next page. It passes `reply::parse`, and has `result.tools`.
     ///
     /// A server that has no `tools/list` has no pages. This waits for as long as the server takes.
@@ -42,8 +51,8 @@ impl<'c> ToolPages<'c> {
         };
         let client = self.client;
         let response = client.request(method::LIST_TOOLS, cursor.as_slice()).await;
-        let after = |page: Json<'_>| page.get("tools").map(|_| self.after(page));
-        match client.read_result(response, "list", after).await {
+        let read = |page: Json<'_>| page.get("tools").map(|_| after(page, &mut self.cursors));
+        match client.read_result(response, "list", &mut self.room, read).await {
             Ok((answer, next)) => {
                 self.next = next;
                 Ok(Some(answer))
@@ -52,13 +61,13 @@ impl<'c> ToolPages<'c> {
             Err(failure) => Err(failure),
         }
     }
+}
 
-    /// Some servers repeat a cursor on their last page, where they should give none.
-    fn after(&mut self, page: Json<'_>) -> Position {
-        let mut is_new = |cursor: &str| self.cursors.insert(key::digest(&[cursor.as_bytes()]));
-        match page.get("nextCursor") {
-            Some(cursor) if cursor.as_str().is_some_and(|text| is_new(&text)) => Position::At(cursor.raw().into()),
-            _ => Position::End,
-        }
+/// Some servers repeat a cursor on their last page, where they should give none.
+fn after(page: Json<'_>, cursors: &mut HashSet<Digest>) -> Position {
+    let mut is_new = |cursor: &str| cursors.insert(key::digest(&[cursor.as_bytes()]));
+    match page.get("nextCursor") {
+        Some(cursor) if cursor.as_str().is_some_and(|text| is_new(&text)) => Position::At(cursor.raw().into()),
+        _ => Position::End,
     }
 }

@@ -7,15 +7,29 @@ use super::Json;
 
 /// Replacements in one document's text. An edit inside a larger one gives way to it.
 #[derive(Default)]
-pub(crate) struct Edits(Vec<(Range<usize>, String)>);
+pub(crate) struct Edits {
+    list: Vec<(Range<usize>, String)>,
+    most: Option<usize>,
+}
 
 impl Edits {
+    /// Edits that are no longer kept once there are too many. Check [`Self::are_too_many`] before applying them.
+    pub(crate) fn at_most(most: usize) -> Self {
+        Self { list: Vec::new(), most: Some(most) }
+    }
+
+    pub(crate) fn are_too_many(&self) -> bool {
+        self.most.is_some_and(|most| self.list.len() > most)
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.list.is_empty()
     }
 
     pub(crate) fn replace(&mut self, range: Range<usize>, with: impl Into<String>) {
-        self.0.push((range, with.into()));
+        if !self.are_too_many() {
+            self.list.push((range, with.into()));
+        }
     }
 
     /// Removes the items of `array` that `keep` turns down.
@@ -37,15 +51,15 @@ impl Edits {
         if self.is_empty() {
             return Cow::Borrowed(value.raw());
         }
-        self.0.sort_by_key(|(range, _)| (range.start, std::cmp::Reverse(range.end)));
+        self.list.sort_by_key(|(range, _)| (range.start, std::cmp::Reverse(range.end)));
+        self.list.dedup_by(|(inner, _), (outer, _)| inner.start < outer.end);
         let (text, Range { mut start, end }) = (value.document.text, value.span());
-        let mut edited = String::with_capacity(end - start);
-        for (range, with) in &self.0 {
-            if range.start >= start {
-                edited.push_str(&text[start..range.start]);
-                edited.push_str(with);
-                start = range.end;
-            }
+        let length = self.list.iter().fold(end - start, |length, (range, with)| length + with.len() - range.len());
+        let mut edited = String::with_capacity(length);
+        for (range, with) in &self.list {
+            edited.push_str(&text[start..range.start]);
+            edited.push_str(with);
+            start = range.end;
         }
         edited.push_str(&text[start..end]);
         Cow::Owned(edited)

@@ -173,6 +173,10 @@ impl Feed {
         self.bytes(event(message));
     }
 
+    pub async fn closed(&self) {
+        self.0.closed().await;
+    }
+
     pub fn is_closed(&self) -> bool {
         self.0.is_closed()
     }

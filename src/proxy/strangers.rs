@@ -1,0 +1,142 @@
+//! Connections on which nobody has been served yet. They are kept few, so that whoever can reach the port
+//! cannot use up the files and memory that known callers need.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Duration;
+
+use http::{Method, Request, Response};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep};
+
+use crate::mcp::reply::is_event_stream;
+use crate::telemetry::count_overload;
+
+const MOST: usize = 512;
+/// Every connection has this long to make its first request, however many arrive together.
+const GRACE: Duration = Duration::from_secs(1);
+const BETWEEN_LOOKS: Duration = Duration::from_millis(5);
+
+/// Those that are not in the middle of a request, oldest first.
+#[derive(Default)]
+pub(super) struct Strangers {
+    idle: Idle,
+    admitted: AtomicU64,
+}
+
+type Idle = Arc<Mutex<BTreeMap<(Instant, u64), Arc<Notify>>>>;
+
+/// Whether one connection is a stranger's.
+pub(super) struct Standing {
+    idle: Idle,
+    key: (Instant, u64),
+    dismissed: Arc<Notify>,
+    is_known: AtomicBool,
+}
+
+/// A request that has no response yet. A stranger's connection is not dismissed meanwhile.
+pub(super) struct Visit {
+    stranger: Option<Arc<Standing>>,
+    /// Anyone may get a success to other requests, such as a health check.
+    is_message: bool,
+}
+
+impl Strangers {
+    pub(super) fn admit(&self) -> Arc<Standing> {
+        let key = (Instant::now(), self.admitted.fetch_add(1, Ordering::Relaxed));
+        let standing =
+            Standing { idle: Arc::clone(&self.idle), key, dismissed: Arc::default(), is_known: false.into() };
+        standing.become_idle();
+        standing.into()
+    }
+
+    /// Returns when there is room for one more.
+    pub(super) async fn make_room(&self) {
+        while self.idle.lock().len() >= MOST {
+            self.dismiss_oldest().await;
+        }
+    }
+
+    /// Dismisses the oldest, or waits a little for its grace to end. `false` if there are none.
+    pub(super) async fn dismiss_oldest(&self) -> bool {
+        let due = match self.idle.lock().first_entry() {
+            Some(oldest) => (oldest.key().0.elapsed() >= GRACE).then(|| oldest.remove()),
+            None => return false,
+        };
+        if let Some(dismissed) = due {
+            dismissed.notify_one();
+            count_overload("idle_connections");
+            tokio::task::yield_now().await;
+        } else {
+            sleep(BETWEEN_LOOKS).await;
+        }
+        true
+    }
+}
+
+impl Standing {
+    pub(super) async fn dismissed(&self) {
+        self.dismissed.notified().await;
+    }
+
+    pub(super) fn visit<B>(self: &Arc<Self>, request: &Request<B>) -> Visit {
+        let stranger = (!self.is_known.load(Ordering::Relaxed)).then(|| {
+            self.idle.lock().remove(&self.key);
+            Arc::clone(self)
+        });
+        Visit { stranger, is_message: request.method() == Method::POST && request.uri().path() != "/healthz" }
+    }
+
+    fn become_idle(&self) {
+        self.idle.lock().insert(self.key, Arc::clone(&self.dismissed));
+    }
+}
+
+impl Drop for Standing {
+    fn drop(&mut self) {
+        self.idle.lock().remove(&self.key);
+    }
+}
+
+impl Visit {
+    pub(super) fn end<B>(self, response: &Response<B>) {
+        let Some(stranger) = self.stranger else { return };
+        if response.status().is_success() && (self.is_message || is_event_stream(response.headers())) {
+            stranger.is_known.store(true, Ordering::Relaxed);
+        } else {
+            stranger.become_idle();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn only_idle_strangers_give_way_and_only_after_their_grace() {
+        let (strangers, start) = (Strangers::default(), Instant::now());
+        let [known, busy, refused, prober, silent] = std::array::from_fn(|_| strangers.admit());
+        let post = |path| Request::post(path).body(()).unwrap();
+        let status = |status| Response::builder().status(status).body(()).unwrap();
+        known.visit(&post("/mcp")).end(&status(200));
+        let _open = busy.visit(&post("/mcp"));
+        refused.visit(&post("/mcp")).end(&status(401));
+        prober.visit(&post("/healthz")).end(&status(200));
+
+        let mut flood = Vec::new();
+        for _ in 0..MOST * 2 {
+            strangers.make_room().await;
+            flood.push(strangers.admit());
+        }
+        assert!(start.elapsed() >= GRACE);
+        let is_dismissed = |standing: Arc<Standing>| standing.dismissed().now_or_never().is_some();
+        assert_eq!([known, busy, refused, prober, silent].map(is_dismissed), [false, false, true, true, true]);
+        drop(flood);
+        assert!(!strangers.dismiss_oldest().await);
+    }
+}
