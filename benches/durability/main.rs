@@ -2,9 +2,11 @@
 //!
 //! ```text
 //! cargo bench --bench durability -- sizes
+//! cargo bench --bench durability -- overload
 //! .ci/databases cargo bench --bench durability -- replicas
 //! ```
 
+mod overload;
 mod replicas;
 #[path = "../../tests/it/rig/mod.rs"]
 #[allow(unused_imports, reason = "the tests use the rest")]
@@ -22,19 +24,38 @@ mod databases {
 
 use std::fmt::Display;
 use std::fs;
+use std::process::ExitCode;
 use std::time::Duration;
+
+use clap::Parser;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+#[derive(Parser)]
+enum Measurement {
+    /// What a call costs as it grows
+    Sizes,
+    /// Calls a second through one and three replicas
+    Replicas,
+    /// One agent's calls while another agent and an upstream do their worst
+    Overload(overload::Options),
+    /// The `command` upstream that `overload` has the guard launch
+    #[command(hide = true)]
+    Child,
+}
+
 #[tokio::main(flavor = "current_thread")]
-async fn main() {
-    let arguments: Vec<_> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
-    match arguments.first().map(String::as_str) {
-        Some("sizes") => sizes::measure().await,
-        Some("replicas") => replicas::measure().await,
-        _ => println!("name a measurement: sizes or replicas"),
+async fn main() -> ExitCode {
+    let arguments = Vec::from_iter(std::env::args().filter(|argument| argument != "--bench"));
+    match (arguments.len() > 1).then(|| Measurement::parse_from(arguments)) {
+        Some(Measurement::Sizes) => sizes::measure().await,
+        Some(Measurement::Replicas) => replicas::measure().await,
+        Some(Measurement::Overload(options)) => return overload::measure(options).await,
+        Some(Measurement::Child) => drop(overload::upstream::be_child()),
+        None => println!("name a measurement: sizes, replicas or overload"),
     }
+    ExitCode::SUCCESS
 }
 
 /// The CPU time that a process's threads have had.
