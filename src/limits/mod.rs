@@ -12,7 +12,7 @@ use std::num::NonZeroU32;
 
 use parking_lot::Mutex;
 
-pub(crate) use self::budget::{Budget, Exhausted, Holder, Share};
+pub(crate) use self::budget::{Budget, Holder, Share};
 pub(crate) use self::buffers::Buffer;
 pub(crate) use self::counts::{Charge, Limiter};
 pub(crate) use self::open::{OpenRequests, Slot};
