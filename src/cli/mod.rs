@@ -10,6 +10,7 @@ mod context;
 mod doctor;
 mod failure;
 mod findings;
+mod log;
 mod migrate;
 mod output;
 mod policy;
@@ -39,7 +40,7 @@ use crate::store;
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
     let Cli { command, options } = Cli::parse();
-    telemetry::with_tracing(command.log_level(), || run(command, &options))
+    telemetry::with_tracing(command.log_level(), command.is_service(), || run(command, &options))
         .map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }
 
@@ -182,6 +183,11 @@ impl Command {
             Self::Tools(_) | Self::SmokeTest(_) => "error",
             _ => "warn,tower_mcp_guard=info",
         }
+    }
+
+    /// Whether others wait for the command, so that it must never wait for its log.
+    fn is_service(&self) -> bool {
+        matches!(self, Self::Serve(_) | Self::Stdio(_) | Self::Console(_))
     }
 
     /// Whether the command has work for more than one thread.

@@ -20,6 +20,7 @@ impl Command {
         if let Some(exposure) = settings.exposure() {
             return Err(Failure::usage(exposure));
         }
+        proxy::raise_open_file_limit();
         let shutdown = proxy::shutdown_on_signal()?;
         let hangups = Hangups::listen()?;
         let mut listener = Listener::bind(settings.serve.listen, &settings.limits)?;

@@ -1,29 +1,47 @@
 //! Where the command's log, spans and metrics go.
 
 use std::io::{self, IsTerminal};
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
 use axum::routing::get;
 use http::header::CONTENT_TYPE;
 use metrics_exporter_prometheus::PrometheusBuilder;
+use tracing_subscriber::fmt::writer::BoxMakeWriter;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{EnvFilter, Layer};
 
+use super::log::Log;
 use super::{Failure, Outcome};
 use crate::proxy::Listener;
 use crate::settings::Settings;
 
+/// How long the log may take to be written at exit.
+const LAST_LINES: Duration = Duration::from_secs(1);
 const SECONDS: [f64; 14] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 30.0, 120.0];
 
 /// Runs `work` with the log on. It goes to stderr: stdout is for data, and under `stdio` for the protocol.
-pub(super) fn with_tracing(level: &str, work: impl FnOnce() -> Outcome) -> Outcome {
+pub(super) fn with_tracing(level: &str, must_not_block: bool, work: impl FnOnce() -> Outcome) -> Outcome {
+    if !must_not_block {
+        return trace_to(BoxMakeWriter::new(io::stderr), level, work);
+    }
+    let log = Log::start(io::stderr())?;
+    let outcome = trace_to(BoxMakeWriter::new(Arc::clone(&log)), level, work);
+    if !log.drain(LAST_LINES) && outcome.is_err() {
+        // Printing the failure would block.
+        std::process::exit(1);
+    }
+    outcome
+}
+
+fn trace_to(writer: BoxMakeWriter, level: &str, work: impl FnOnce() -> Outcome) -> Outcome {
     let filter = EnvFilter::try_from_env("MCP_GUARD_LOG").unwrap_or_else(|_| level.into());
     let log = tracing_subscriber::fmt::layer()
         .with_target(false)
         .with_ansi(io::stderr().is_terminal())
-        .with_writer(io::stderr)
+        .with_writer(writer)
         .log_internal_errors(false);
     let subscriber = tracing_subscriber::registry().with(log.with_filter(filter));
     #[cfg(feature = "otlp")]

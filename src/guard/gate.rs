@@ -17,7 +17,7 @@ use super::request::Unguarded;
 use crate::audit::{Outcome, Status};
 use crate::mcp::client::{Client, Dispensable, Failure, ToolPages, Transport};
 use crate::mcp::request::{Era, Message};
-use crate::mcp::{NotSent, code, error_response};
+use crate::mcp::{NotSent, Overload, code, error_response};
 use crate::policy::Code;
 use crate::settings::Limits;
 
@@ -59,7 +59,10 @@ impl<'a> Gate<'a> {
                     if response.extensions().get::<NotSent>().is_some() {
                         spent.give_back();
                     }
-                    return Ok(response);
+                    return match response.extensions().get::<Overload>() {
+                        Some(overload) => Err(refuse(overload, response.status(), claim, exchange)),
+                        None => Ok(response),
+                    };
                 }
                 let text = "The server has failed, so the request was not run.";
                 (Status::Errored, Refusal::new(Code::Unavailable, text).because(Cause::Server(None)))
@@ -100,6 +103,22 @@ impl Lister<'_> {
     pub(super) async fn close(self) {
         self.0.close().await;
     }
+}
+
+/// A call has this as its outcome. Any other request has no record of its own, and is counted.
+fn refuse(overload: &Overload, status: StatusCode, claim: &Claim, exchange: &Exchange) -> Stop {
+    let mut refusal = Refusal::new(Code::Unavailable, &overload.reason);
+    if !exchange.addressee().takes_tool_error {
+        refusal = refusal.because(Cause::Protocol(status, code::INTERNAL_ERROR));
+    }
+    match claim.running() {
+        Some(running) => {
+            running.finish(refusal.outcome());
+            refusal = refusal.of_call(running.record());
+        }
+        None => exchange.guard.count_turned_away(&exchange.caller, overload.limit),
+    }
+    exchange.stop(&refusal)
 }
 
 /// What stands for an inner service's error.

@@ -2,6 +2,7 @@
 
 mod admission;
 mod claim;
+mod counts;
 mod displacement;
 pub(crate) mod drift;
 mod exchange;

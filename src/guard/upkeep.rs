@@ -12,6 +12,7 @@ use serde_json::json;
 use tokio::time::{Instant, MissedTickBehavior};
 
 use super::Guard;
+use super::counts::Counts;
 use super::refusal::{Cause, Refusal};
 use crate::audit::{About, NewEvent};
 use crate::clock::{self, DAY, Micros, SECOND};
@@ -22,19 +23,16 @@ use crate::settings::Retention;
 use crate::store::timely;
 use crate::telemetry;
 
-/// The most callers whose floods of refusals are counted apart.
-const MOST_COUNTS: usize = 1000;
-
 #[derive(Default)]
 pub(super) struct Upkeep {
     /// The earliest time at which the token of an open stream expires.
     next_expiry: AtomicI64,
     failed_authentications: Mutex<BTreeMap<&'static str, u64>>,
-    floods: Mutex<BTreeMap<AgentAndSubject, BTreeMap<Code, u64>>>,
+    floods: Counts<Code>,
+    turned_away: Counts<&'static str>,
     last_report: AtomicI64,
 }
 
-type AgentAndSubject = [Option<String>; 2];
 type Chore = for<'a> fn(&'a Guard) -> BoxFuture<'a, Result<()>>;
 
 impl Guard {
@@ -96,10 +94,11 @@ impl Guard {
     }
 
     pub(super) fn count_refusal(&self, caller: &Caller, code: Code) {
-        let mut floods = self.0.upkeep.floods.lock();
-        let who = [caller.agent(), caller.subject()].map(|name| name.map(Into::into));
-        let who = if floods.len() < MOST_COUNTS || floods.contains_key(&who) { who } else { [None, None] };
-        *floods.entry(who).or_default().entry(code).or_default() += 1;
+        self.0.upkeep.floods.add(caller, code);
+    }
+
+    pub(super) fn count_turned_away(&self, caller: &Caller, limit: &'static str) {
+        self.0.upkeep.turned_away.add(caller, limit);
     }
 
     /// Tells the operator what the agent was not told.
@@ -177,20 +176,15 @@ impl Guard {
 
     async fn record_counts(&self) -> Result<()> {
         let strangers = std::mem::take(&mut *self.0.upkeep.failed_authentications.lock());
-        let floods = std::mem::take(&mut *self.0.upkeep.floods.lock());
-        let floods: Vec<_> = floods
-            .iter()
-            .map(|([agent, subject], counts)| json!({ "agent": agent, "subject": subject, "counts": counts }))
-            .collect();
+        let Upkeep { floods, turned_away, .. } = &self.0.upkeep;
+        let by_caller = [("refusal_flood", floods.take()), ("turned_away", turned_away.take())];
         if !strangers.is_empty() {
             self.trail()
                 .record_event(NewEvent::new("authentication_failed", About::Refusals, json!({ "counts": strangers })))
                 .await?;
         }
-        if !floods.is_empty() {
-            self.trail()
-                .record_event(NewEvent::new("refusal_flood", About::Refusals, json!({ "callers": floods })))
-                .await?;
+        for (kind, callers) in by_caller.into_iter().filter(|(_, callers)| !callers.is_empty()) {
+            self.trail().record_event(NewEvent::new(kind, About::Refusals, json!({ "callers": callers }))).await?;
         }
         Ok(())
     }

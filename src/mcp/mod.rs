@@ -27,6 +27,16 @@ impl NotSent {
     }
 }
 
+/// A response extension with which a transport says that the request met a budget or a deadline.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only the proxy has transports"))]
+pub(crate) struct Overload {
+    /// Names the budget or deadline in the metrics and the trail.
+    pub(crate) limit: &'static str,
+    /// For the agent.
+    pub(crate) reason: String,
+}
+
 /// Starts the ids of the requests that the guard makes among a client's own.
 pub(crate) const OWN_ID: &str = "mcp-guard-";
 

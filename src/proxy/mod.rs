@@ -5,6 +5,7 @@
 
 mod access;
 mod children;
+mod errand;
 mod gateway;
 mod hangups;
 mod lines;
@@ -12,11 +13,13 @@ mod listener;
 mod mirror;
 mod mount;
 mod mounts;
+mod overload;
 mod platform;
 mod remote;
 pub(crate) mod stdio;
 mod strangers;
 mod upstream;
+mod watchdog;
 
 use std::convert::Infallible;
 
@@ -28,7 +31,7 @@ pub(crate) use gateway::Gateway;
 pub(crate) use hangups::Hangups;
 pub(crate) use listener::Listener;
 pub(crate) use mounts::{Mounts, Served};
-pub(crate) use platform::{others_can_open, runnable, shutdown_on_signal};
+pub(crate) use platform::{others_can_open, raise_open_file_limit, runnable, shutdown_on_signal};
 pub(crate) use upstream::Upstream;
 
 /// A Tower service that answers every HTTP request, failures included.

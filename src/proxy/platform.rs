@@ -126,6 +126,24 @@ fn permissions(file: &Path) -> u32 {
     return 0;
 }
 
+/// Each open call takes two files, and the usual soft limit is 1,024.
+pub(crate) fn raise_open_file_limit() {
+    #[cfg(target_os = "linux")]
+    {
+        use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+        /// Children inherit the limit, and some close every number below it as they start.
+        const ENOUGH: u64 = 1 << 16;
+
+        let limit = getrlimit(Resource::Nofile);
+        let wanted = limit.maximum.map_or(ENOUGH, |most| most.min(ENOUGH));
+        if limit.current.is_some_and(|current| current < wanted)
+            && let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), ..limit })
+        {
+            tracing::warn!("the limit on open files could not be raised: {error}");
+        }
+    }
+}
+
 /// A token that is cancelled when the process is asked to stop.
 pub(crate) fn shutdown_on_signal() -> io::Result<CancellationToken> {
     #[cfg(unix)]

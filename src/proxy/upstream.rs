@@ -3,18 +3,26 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use axum::body::Body;
+use bytes::Bytes;
 use futures_util::future::BoxFuture;
+use http::request::Parts;
 use http::{Request, Response, StatusCode};
+use tokio::time::timeout;
 use tower::Service;
 
-use super::SetupError;
 use super::children::{Children, Clients, Launcher};
+use super::errand::{Errand, Kind};
+use super::overload::PATIENCE;
 use super::remote::Remote;
+use super::{SetupError, watchdog};
 use crate::config::Config;
+use crate::identity::Caller;
+use crate::limits::{Budget, Holder};
 use crate::mcp::reply::{self, BodyError};
-use crate::mcp::{code, error_response};
+use crate::mcp::{Overload, code, error_response};
 
 /// A server with no guard in front of it. It speaks Streamable HTTP whatever the server speaks,
 /// and pays no heed to a request's path.
@@ -22,8 +30,14 @@ use crate::mcp::{code, error_response};
 pub(crate) struct Upstream(Arc<Inner>);
 
 struct Inner {
+    name: Arc<str>,
     transport: Transport,
     max_request_bytes: usize,
+    timeout: Duration,
+    max_concurrent_calls: usize,
+    calls: Budget,
+    /// Apart from the calls, which may be waiting for one of these.
+    notices: Budget,
 }
 
 enum Transport {
@@ -55,7 +69,15 @@ impl Upstream {
         };
         // Masking an argument can make a request that the layer accepted a little longer.
         let max_request_bytes = settings.limits.max_request_bytes.saturating_mul(2);
-        Ok(Self(Arc::new(Inner { transport, max_request_bytes })))
+        Ok(Self(Arc::new(Inner {
+            name: name.into(),
+            transport,
+            max_request_bytes,
+            timeout: Duration::from_secs(upstream.timeout_seconds),
+            max_concurrent_calls: upstream.max_concurrent_calls,
+            calls: Budget::default(),
+            notices: Budget::default(),
+        })))
     }
 
     pub(crate) fn is_remote(&self) -> bool {
@@ -83,13 +105,63 @@ impl Service<Request<Body>> for Upstream {
         let upstream = Arc::clone(&self.0);
         Box::pin(async move {
             let (head, body) = request.into_parts();
-            Ok(match (reply::collect(body, upstream.max_request_bytes).await, &upstream.transport) {
-                (Ok(body), Transport::Remote(remote)) => remote.forward(head, body).await,
-                // Boxed, so that its size is not added to the future of every remote call.
-                (Ok(body), Transport::Children(children)) => Box::pin(children.handle(head, body)).await,
-                (Err(error), _) => unreadable(&error),
+            Ok(match reply::collect(body, upstream.max_request_bytes).await {
+                Ok(body) => upstream.respond(head, body).await,
+                Err(error) => unreadable(&error),
             })
         })
+    }
+}
+
+impl Inner {
+    /// Sends a request within the upstream's budget and deadline.
+    async fn respond(self: Arc<Self>, head: Parts, body: Bytes) -> Response<Body> {
+        let errand = Errand::of(&head, &body);
+        let budget = match errand.kind {
+            Kind::Listening => return self.send(head, body).await,
+            Kind::Call => &self.calls,
+            Kind::Notice => &self.notices,
+        };
+        let caller = head.extensions.get::<Caller>().map(|caller| Holder::Caller(caller.id()));
+        let holder = caller.unwrap_or_else(|| Holder::Upstream(Arc::clone(&self.name)));
+        let mut slot = budget.share(self.max_concurrent_calls, holder, None);
+        if slot.grow(1, PATIENCE).await.is_err() {
+            let reason = format!(
+                "The upstream `{}` has too many requests open (max_concurrent_calls), so this one did not run. \
+                 Try again shortly.",
+                self.name
+            );
+            return Overload::met("upstreams.max_concurrent_calls", reason).refusal(errand.id());
+        }
+        let Ok(response) = timeout(self.timeout, self.send(head, body)).await else {
+            return self.give_up(&errand).response(StatusCode::GATEWAY_TIMEOUT, errand.id());
+        };
+        watchdog::watch(response, self.timeout, move || {
+            // The slot is taken for as long as the reply is watched.
+            drop(slot);
+            self.give_up(&errand).message(errand.id())
+        })
+    }
+
+    async fn send(&self, head: Parts, body: Bytes) -> Response<Body> {
+        match &self.transport {
+            Transport::Remote(remote) => remote.forward(head, body).await,
+            // Boxed, so that its size is not added to the future of every remote call.
+            Transport::Children(children) => Box::pin(children.handle(head, body)).await,
+        }
+    }
+
+    /// Cancels a request whose response has been dropped.
+    fn give_up(self: &Arc<Self>, errand: &Errand) -> Overload {
+        if let Some((head, body)) = errand.cancellation() {
+            let upstream = Arc::clone(self);
+            tokio::spawn(timeout(PATIENCE, async move { drop(upstream.send(head, body).await) }));
+        }
+        let (name, seconds) = (&self.name, self.timeout.as_secs());
+        let silence = format!("The upstream `{name}` was silent for {seconds} s (timeout_seconds).");
+        tracing::warn!("{silence}");
+        let reason = format!("{silence} The request was cancelled, but it may have run. Check before you repeat it.");
+        Overload::met("upstreams.timeout_seconds", reason)
     }
 }
 

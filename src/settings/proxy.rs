@@ -52,6 +52,20 @@ schema! {
         pub(crate) max_children: usize,
         /// A child with no open request is stopped after this long.
         pub(crate) idle_seconds: u64,
+        /// Whom one child may serve.
+        pub(crate) isolation: Isolation,
+        /// A request is cancelled after this much silence. Progress starts the time again.
+        pub(crate) timeout_seconds: u64,
+        /// The most requests that it is working on at once. Listening streams do not count.
+        pub(crate) max_concurrent_calls: usize,
+    }
+
+    #[derive(Copy)]
+    pub(crate) enum Isolation {
+        /// No child serves two callers or two sessions.
+        Caller,
+        /// Callers share a few children. Only for a server that keeps no state between requests.
+        None,
     }
 
     /// The operator's web console.
@@ -111,6 +125,9 @@ impl Default for UpstreamSettings {
             allow_roots: false,
             max_children: 32,
             idle_seconds: 600,
+            isolation: Isolation::Caller,
+            timeout_seconds: 300,
+            max_concurrent_calls: 256,
         }
     }
 }

@@ -103,6 +103,13 @@ fn check_upstream(upstream: &UpstreamSettings, at: &KeyPath, problems: &mut Prob
         }
         _ => problems.add(at.clone(), "give exactly one of `url` and `command`"),
     }
+    problems.require(upstream.timeout_seconds > 0, at.key("timeout_seconds"), "must be above 0");
+    problems.require(upstream.max_concurrent_calls > 0, at.key("max_concurrent_calls"), "must be above 0");
+    problems.require(
+        upstream.url.is_none() || upstream.isolation == crate::settings::Isolation::Caller,
+        at.key("isolation"),
+        "only an upstream with a `command` takes this",
+    );
     for (name, value) in &upstream.headers {
         let at = at.key("headers").key(name);
         problems.require(HeaderName::try_from(name).is_ok(), at.clone(), "this is not a valid header name");

@@ -51,6 +51,9 @@ impl Needs {
             ["upstreams", name, "url" | "command"] => (upstream(name), Spare::StandIn(NOWHERE.into())),
             ["upstreams", name, "headers" | "env", _] => (upstream(name), Spare::Remove(4)),
             ["upstreams", name, "args" | "cwd" | "max_children" | "idle_seconds"] => (upstream(name), Spare::Remove(3)),
+            ["upstreams", name, "isolation" | "timeout_seconds" | "max_concurrent_calls"] => {
+                (upstream(name), Spare::Remove(3))
+            }
             ["serve", _, ..] => (self.upstreams && self.sole_upstream.is_none(), Spare::Remove(2)),
             ["approval", "notify"] => (self.notifications, Spare::Remove(2)),
             ["context_guard", "rules"] => (self.policy, Spare::Remove(2)),

@@ -5,7 +5,9 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::Rejection;
+use super::budgets::{Account, weight};
 use super::stream::Delivery;
+use crate::limits::Share;
 
 const MAX_EVENTS: usize = 256;
 const MAX_BYTES: usize = 1 << 20;
@@ -19,23 +21,30 @@ pub(super) struct EventId {
 
 #[derive(Default)]
 pub(super) struct Backlog {
-    events: VecDeque<Delivery>,
+    events: VecDeque<(Delivery, Share)>,
     bytes: usize,
     position: u64,
 }
 
 impl Backlog {
-    /// Gives the delivery its id. The newest is kept whatever its size.
-    pub(super) fn keep(&mut self, stream: u64, delivery: &mut Delivery) {
+    /// Gives the delivery its id. The newest is kept whatever its size, if the budget has room for it.
+    pub(super) fn keep(&mut self, stream: u64, delivery: &mut Delivery, account: &Account) {
         self.position += 1;
         delivery.id = Some(EventId { stream, position: self.position });
-        self.bytes += delivery.message.len();
-        while (self.events.len() >= MAX_EVENTS || self.bytes > MAX_BYTES)
-            && let Some(oldest) = self.events.pop_front()
-        {
-            self.bytes -= oldest.message.len();
+        let bytes = delivery.message.len();
+        while (self.events.len() >= MAX_EVENTS || self.bytes + bytes > MAX_BYTES) && self.drop_oldest() {}
+        let mut room = account.backlog();
+        while room.try_grow(weight(&delivery.message)).is_err() {
+            if !self.drop_oldest() {
+                return;
+            }
         }
-        self.events.push_back(delivery.clone());
+        self.bytes += bytes;
+        self.events.push_back((delivery.clone(), room));
+    }
+
+    fn drop_oldest(&mut self) -> bool {
+        self.events.pop_front().map(|(oldest, _)| self.bytes -= oldest.message.len()).is_some()
     }
 
     pub(super) fn position(&self) -> u64 {
@@ -45,7 +54,7 @@ impl Backlog {
     /// What followed `last` on its stream.
     pub(super) fn after(&self, last: EventId) -> VecDeque<Delivery> {
         let follows = |id: EventId| id.stream == last.stream && id.position > last.position;
-        self.events.iter().filter(|event| event.id.is_some_and(follows)).cloned().collect()
+        self.events.iter().map(|(event, _)| event).filter(|event| event.id.is_some_and(follows)).cloned().collect()
     }
 }
 
@@ -70,7 +79,9 @@ mod tests {
 
     fn kept_after(sizes: impl IntoIterator<Item = usize>) -> Vec<usize> {
         let mut backlog = Backlog::default();
-        sizes.into_iter().for_each(|size| backlog.keep(1, &mut Delivery::aside(" ".repeat(size))));
+        let limits = crate::settings::Limits::default();
+        let account = super::super::budgets::Budgets::new("up".into(), &limits).account(None);
+        sizes.into_iter().for_each(|size| backlog.keep(1, &mut Delivery::aside(" ".repeat(size)), &account));
         backlog.after(EventId { stream: 1, position: 0 }).iter().map(|event| event.message.len()).collect()
     }
 

@@ -1,6 +1,5 @@
 //! One child: the task that runs its process, and starts it again after a crash.
 
-use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,70 +8,70 @@ use futures_util::future::join_all;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::io::AsyncWriteExt;
 use tokio::process::{ChildStdin, ChildStdout};
-use tokio::sync::{Notify, mpsc};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::sync::Notify;
+use tokio::task::coop::consume_budget;
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use super::backlog::EventId;
+use super::budgets::weight;
 use super::headers::Declared;
+use super::key::{Key, Scope};
 use super::launcher::{Launcher, Process};
+use super::lease::Usage;
+use super::outbox::Outbox;
+use super::sharing::{self, Sharing};
 use super::stream::{Inbox, Parcel};
 use super::switchboard::Switchboard;
 use super::{Rejection, roots};
+use crate::limits::Share;
 use crate::mcp::json::{Document, Edits, Strictness};
 use crate::mcp::reply::Reply;
-use crate::mcp::request::Message;
+use crate::mcp::request::{Era, Message};
 use crate::proxy::lines::{Lines, TooLong, line};
+use crate::proxy::overload::PATIENCE;
 use crate::proxy::platform::ProcessGroup;
 
-/// Lines that may wait for the process to read them. Past this, their senders wait.
-const QUEUE: usize = 256;
+/// How long a client that does not read may hold up its own child. It never holds up a shared one.
+const PATIENCE_WITH_CLIENT: Duration = Duration::from_secs(10);
 /// How long the output of a process that has exited may take to end, and the reverse.
 const LAST_WORDS: Duration = Duration::from_millis(500);
 const INITIALIZED: &[u8] = b"{\"jsonrpc\":\"2.0\",\"method\":\"notifications/initialized\"}\n";
 
 pub(super) struct Child {
     launcher: Arc<Launcher>,
-    /// A request is entered here and queued under the one lock. So when the open requests are
-    /// failed and the queue is emptied, none that was called failed can still run.
+    is_shared: bool,
+    /// A request is entered here and posted under the one lock. So when the open requests are
+    /// failed and the outbox is emptied, none that was called failed can still run.
     switchboard: Mutex<Switchboard>,
-    queue: mpsc::Sender<Bytes>,
+    outbox: Outbox,
     declared: Mutex<Declared>,
     usage: Mutex<Usage>,
     stop: CancellationToken,
 }
 
-struct Usage {
-    leases: usize,
-    last_ended: Instant,
-}
-
-/// Keeps a child from counting as idle.
-pub(super) struct Lease(Arc<Child>);
-
 impl Child {
     /// Its process starts with the first message.
-    pub(super) fn new(launcher: Arc<Launcher>, stop: CancellationToken) -> Arc<Self> {
-        let (queue, queued) = mpsc::channel(QUEUE);
+    pub(super) fn new(launcher: Arc<Launcher>, scope: &Scope, stop: CancellationToken) -> Arc<Self> {
+        let (is_shared, switchboard) = match scope {
+            Scope::Shared { version, .. } => (true, Switchboard::shared(Sharing::new(*version))),
+            _ => (false, Switchboard::new(launcher.limits.max_open_streams)),
+        };
         let child = Arc::new(Self {
-            switchboard: Mutex::new(Switchboard::new(launcher.limits.max_open_streams)),
             launcher,
-            queue,
+            is_shared,
+            switchboard: switchboard.into(),
+            outbox: Outbox::default(),
             declared: Mutex::default(),
-            usage: Mutex::new(Usage { leases: 0, last_ended: Instant::now() }),
+            usage: Usage::new().into(),
             stop,
         });
-        tokio::spawn(Arc::clone(&child).supervise(queued));
+        tokio::spawn(Arc::clone(&child).supervise());
         child
     }
 
-    pub(super) fn lease(self: &Arc<Self>) -> Lease {
-        self.usage.lock().leases += 1;
-        Lease(Arc::clone(self))
-    }
-
-    pub(super) fn idle_for(&self) -> Option<Duration> {
-        let usage = self.usage.lock();
-        (usage.leases == 0).then(|| usage.last_ended.elapsed())
+    pub(super) fn usage(&self) -> MutexGuard<'_, Usage> {
+        self.usage.lock()
     }
 
     pub(super) fn stop(&self) {
@@ -88,48 +87,70 @@ impl Child {
     }
 
     /// Sends a request with `edits` made to it.
-    pub(super) async fn ask(&self, request: &Message<'_>, edits: Edits) -> Result<Inbox, Rejection> {
-        let place = self.queue.reserve().await.or(Err(Rejection::NoSuchSession))?;
+    pub(super) async fn ask(&self, request: &Message<'_>, edits: Edits, sender: &Key) -> Result<Inbox, Rejection> {
+        let room = self.room_for(request, sender).await?;
         let mut switchboard = self.switchboard();
         if self.stop.is_cancelled() {
             return Err(Rejection::NoSuchSession);
         }
-        let (line, inbox) = switchboard.open(request, edits)?;
-        place.send(line);
+        let (line, inbox) = switchboard.open(request, edits, sender, self.launcher.budgets.account(sender.caller))?;
+        self.outbox.post(line, Some(inbox.stream), room);
         Ok(inbox)
     }
 
     /// Sends a notification or an answer.
-    pub(super) async fn tell(&self, message: &Message<'_>) -> Result<(), Rejection> {
-        let place = self.queue.reserve().await.or(Err(Rejection::NoSuchSession))?;
-        if let Some(line) = self.switchboard().pass(message) {
-            place.send(line);
+    pub(super) async fn tell(&self, message: &Message<'_>, sender: &Key) -> Result<(), Rejection> {
+        let room = self.room_for(message, sender).await?;
+        if let Some(line) = self.switchboard().pass(message, sender) {
+            self.outbox.post(line, None, room);
         }
         Ok(())
     }
 
-    /// Cancels the request behind `inbox`, unless it has been answered.
-    pub(super) fn abandon(&self, inbox: &Inbox) {
-        if let Some(cancellation) = self.switchboard().abandon(inbox) {
-            // A process that is this far behind in its reading would learn of it too late anyway.
-            let _ = self.queue.try_send(cancellation);
+    pub(super) fn listen(&self, last: Option<EventId>, sender: &Key) -> Result<Inbox, Rejection> {
+        self.switchboard().listen(last, sender, self.launcher.budgets.account(sender.caller))
+    }
+
+    /// The client of `inbox` has left. Its request is taken back if the child has not read it, and is otherwise
+    /// cancelled, unless the client can resume.
+    pub(super) fn abandon(&self, inbox: &Inbox, era: Era) {
+        let mut switchboard = self.switchboard();
+        if self.outbox.withdraw(inbox.stream) {
+            switchboard.abandon(inbox);
+        } else if (era == Era::Stateless || self.is_shared)
+            && let Some(cancellation) = switchboard.abandon(inbox)
+        {
+            self.say(cancellation);
         }
     }
 
-    async fn supervise(self: Arc<Self>, mut queued: mpsc::Receiver<Bytes>) {
-        while let Some(Some(first)) = self.stop.run_until_cancelled(queued.recv()).await {
+    async fn room_for(&self, message: &Message<'_>, sender: &Key) -> Result<Share, Rejection> {
+        let mut room = self.launcher.budgets.account(sender.caller).input();
+        room.grow(weight(message.root.raw().as_bytes()), PATIENCE).await.map_err(|_| Rejection::not_reading())?;
+        Ok(room)
+    }
+
+    /// Sends a line of the guard's own. A process too far behind to have room for it would learn of it too late.
+    fn say(&self, line: Bytes) {
+        let mut room = self.launcher.budgets.account(None).input();
+        if room.try_grow(weight(&line)).is_ok() {
+            self.outbox.post(line, None, room);
+        }
+    }
+
+    async fn supervise(self: Arc<Self>) {
+        while self.stop.run_until_cancelled(self.outbox.wait_for_letter()).await.is_some() {
             match self.stop.run_until_cancelled(self.launcher.launch()).await {
-                Some(Ok(process)) => self.run(process, first, &mut queued).await,
-                Some(Err(error)) => self.fail(&format!("could not be started: {error}"), &mut queued).await,
+                Some(Ok(process)) => self.run(process).await,
+                Some(Err(error)) => self.fail(&format!("could not be started: {error}")).await,
                 None => {}
             }
         }
-        queued.close();
-        self.fail("was stopped", &mut queued).await;
-        self.switchboard().hang_up();
+        self.fail("was stopped").await;
+        self.switchboard().hang_up(None);
     }
 
-    async fn run(&self, process: Process<'_>, first: Bytes, queued: &mut mpsc::Receiver<Bytes>) {
+    async fn run(&self, process: Process<'_>) {
         let Process { mut group, stdin, stdout, place } = process;
         let answered = Notify::new();
         let fault = tokio::select! {
@@ -137,33 +158,35 @@ impl Child {
             () = self.stop.cancelled() => "was stopped".into(),
             fault = self.read_until_exit(stdout, &mut group, &answered) => fault,
             () = async {
-                let _ = self.write(stdin, first, queued, &answered).await;
+                let _ = self.write(stdin, &answered).await;
                 sleep(LAST_WORDS * 2).await;
-            } => "closed its input".into(),
+            } => "stopped reading its input".into(),
         };
-        tokio::join!(self.fail(&fault, queued), group.stop());
+        tokio::join!(self.fail(&fault), group.stop());
         drop(place);
     }
 
-    async fn write(
-        &self,
-        mut stdin: ChildStdin,
-        first: Bytes,
-        queued: &mut mpsc::Receiver<Bytes>,
-        answered: &Notify,
-    ) -> std::io::Result<()> {
+    async fn write(&self, mut stdin: ChildStdin, answered: &Notify) -> std::io::Result<()> {
+        let patience = Duration::from_secs(self.launcher.settings.timeout_seconds);
         // A session outlives a crash: the new process is greeted as the first one was.
         let greeting = self.switchboard().greeting();
         if let Some(greeting) = greeting {
-            stdin.write_all(&greeting).await?;
-            answered.notified().await;
-            stdin.write_all(INITIALIZED).await?;
+            timeout(patience, stdin.write_all(&greeting)).await??;
+            timeout(patience, answered.notified()).await?;
+            timeout(patience, stdin.write_all(INITIALIZED)).await??;
         }
-        stdin.write_all(&first).await?;
-        while let Some(line) = queued.recv().await {
-            stdin.write_all(&line).await?;
+        loop {
+            let letter = self.outbox.next().await;
+            let mut writing = std::pin::pin!(stdin.write_all(&letter.line));
+            loop {
+                match timeout(patience, &mut writing).await {
+                    Ok(written) => break written?,
+                    // A server that does one thing at a time reads nothing during a long call, and is not stuck.
+                    Err(_) if self.switchboard().has_call_in_progress() => {}
+                    Err(stuck) => return Err(stuck.into()),
+                }
+            }
         }
-        Ok(())
     }
 
     async fn read_until_exit(&self, stdout: Lines<ChildStdout>, group: &mut ProcessGroup, answered: &Notify) -> String {
@@ -185,6 +208,8 @@ impl Child {
                 Ok(next) => self.sort(&next, answered),
                 Err(TooLong) => self.give_up("sent a message that is too large (limits.max_message_bytes)"),
             };
+            // One read can bring thousands of lines, and other tasks need their turn.
+            consume_budget().await;
             for parcel in parcels {
                 self.deliver(parcel).await;
             }
@@ -200,12 +225,16 @@ impl Child {
                 return self.give_up(&format!("sent a message that cannot be read: {error}"));
             }
             _ => {
-                tracing::warn!("{}: dropped a line of output that is not a JSON-RPC message", self.launcher.name);
+                self.launcher.log.warn("dropped a line of output that is not a JSON-RPC message");
                 return Vec::new();
             }
         };
-        if let Some(refusal) = roots::refusal(message).filter(|_| !self.launcher.settings.allow_roots) {
-            let _ = self.queue.try_send(line(&refusal));
+        let refusal = match self.is_shared {
+            true => sharing::refusal(message),
+            false => roots::refusal(message).filter(|_| !self.launcher.settings.allow_roots),
+        };
+        if let Some(refusal) = refusal {
+            self.say(line(&refusal));
             return Vec::new();
         }
         let reply = Reply::new(message);
@@ -213,51 +242,37 @@ impl Child {
         if reply.is_answer() {
             answered.notify_one();
         }
-        self.switchboard().route(message).into_iter().collect()
+        self.switchboard().route(message)
     }
 
     fn give_up(&self, fault: &str) -> Vec<Parcel> {
-        let reason = self.report(fault);
-        self.switchboard().fail_all(&reason)
+        self.launcher.log.warn(fault);
+        // One caller's bad answer must not fail the others' calls. Its own call times out.
+        if self.is_shared { Vec::new() } else { self.switchboard().fail_all(&self.describe(fault)) }
     }
 
-    async fn fail(&self, fault: &str, queued: &mut mpsc::Receiver<Bytes>) {
-        let reason = self.report(fault);
+    async fn fail(&self, fault: &str) {
+        let reason = self.describe(fault);
+        if !self.stop.is_cancelled() {
+            tracing::warn!("{reason}");
+        }
         let parcels = {
             let mut switchboard = self.switchboard();
-            while queued.try_recv().is_ok() {}
+            self.outbox.clear();
             switchboard.fail_all(&reason)
         };
         join_all(parcels.into_iter().map(|parcel| self.deliver(parcel))).await;
     }
 
     async fn deliver(&self, parcel: Parcel) {
-        if let Err(stalled) = parcel.deliver().await {
-            tracing::warn!("{}: closed the stream of a client that had stopped reading", self.launcher.name);
+        let patience = if self.is_shared { Duration::ZERO } else { PATIENCE_WITH_CLIENT };
+        if let Err(stalled) = parcel.deliver(patience).await {
+            self.launcher.log.warn("closed the stream of a client that had stopped reading");
             self.switchboard().disconnect(stalled);
         }
     }
 
-    fn report(&self, fault: &str) -> String {
-        let reason = format!("The upstream `{}` {fault}.", self.launcher.name);
-        if !self.stop.is_cancelled() {
-            tracing::warn!("{reason}");
-        }
-        reason
-    }
-}
-
-impl Deref for Lease {
-    type Target = Child;
-
-    fn deref(&self) -> &Child {
-        &self.0
-    }
-}
-
-impl Drop for Lease {
-    fn drop(&mut self) {
-        let mut usage = self.usage.lock();
-        *usage = Usage { leases: usage.leases - 1, last_ended: Instant::now() };
+    fn describe(&self, fault: &str) -> String {
+        format!("The upstream `{}` {fault}.", self.launcher.name)
     }
 }

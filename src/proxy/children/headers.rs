@@ -13,7 +13,7 @@ use crate::mcp::request::Message;
 use crate::mcp::{NotSent, code, error_message, header, json_response, meta, method, version};
 use crate::proxy::mirror::Mirrors;
 
-const SESSION_VERSIONS: [&str; 4] = [version::SESSION, "2025-06-18", "2025-03-26", "2024-11-05"];
+pub(super) const SESSION_VERSIONS: [&str; 4] = [version::SESSION, "2025-06-18", "2025-03-26", "2024-11-05"];
 
 /// Why the headers are refused, with HTTP 400.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]

@@ -4,17 +4,15 @@ use std::io;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
+use tokio::process::{ChildStdin, ChildStdout, Command};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
+use super::budgets::Budgets;
+use super::log::UpstreamLog;
 use crate::config::Config;
 use crate::proxy::lines::Lines;
 use crate::proxy::platform::{INHERITED_VARIABLES, Pipes, ProcessGroup, TRUST_VARIABLES};
 use crate::settings::{Limits, UpstreamSettings};
-use crate::text::inert;
-
-const MAX_LOG_LINE_BYTES: usize = 16 << 10;
-const MOST_LINES_OF_KEY: usize = 300;
 
 pub(in crate::proxy) struct Launcher {
     pub(super) name: Arc<str>,
@@ -22,8 +20,9 @@ pub(in crate::proxy) struct Launcher {
     pub(super) limits: Limits,
     /// The versions in the latest answer to `server/discover`. They outlast the child that gave it, as its client does.
     pub(super) discovered_versions: Mutex<Vec<String>>,
+    pub(super) budgets: Arc<Budgets>,
+    pub(super) log: Arc<UpstreamLog>,
     program: String,
-    config: Config,
     places: Semaphore,
     max_processes: u32,
 }
@@ -45,7 +44,8 @@ impl Launcher {
             limits: config.settings().limits,
             discovered_versions: Mutex::default(),
             program: program.to_owned(),
-            config: config.clone(),
+            budgets: Budgets::new(name.into(), &config.settings().limits),
+            log: UpstreamLog::new(name, config).into(),
             places: Semaphore::new(max_processes.into()),
             max_processes: max_processes.into(),
         }
@@ -59,7 +59,7 @@ impl Launcher {
             let cause = if missing_folder { "its `cwd`".into() } else { format!("`{}`", self.program) };
             io::Error::other(format!("{cause}: {error}"))
         })?;
-        tokio::spawn(log(stderr, Arc::clone(&self.name), self.config.clone()));
+        tokio::spawn(Arc::clone(&self.log).copy(stderr));
         Ok(Process { group, stdin, stdout: Lines::new(stdout, self.limits.max_message_bytes), place })
     }
 
@@ -83,28 +83,5 @@ impl Launcher {
             command.current_dir(folder);
         }
         command
-    }
-}
-
-/// A child's stderr goes into the guard's log, and so must be as free of secrets as the rest.
-async fn log(stderr: ChildStderr, name: Arc<str>, config: Config) {
-    let mut lines = Lines::new(stderr, MAX_LOG_LINE_BYTES);
-    let mut lines_of_key = 0;
-    while let Some(line) = lines.next().await {
-        let Ok(line) = line else {
-            tracing::info!("{name}: (a line of more than {MAX_LOG_LINE_BYTES} bytes)");
-            continue;
-        };
-        // A private key spans lines, and the detector knows only the one with its header.
-        let line = String::from_utf8_lossy(&line);
-        let marks = |edge| line.contains(edge) && line.contains("PRIVATE KEY");
-        if marks("BEGIN") && !marks("END") {
-            lines_of_key = MOST_LINES_OF_KEY;
-            tracing::info!("{name}: [REDACTED:private-key]");
-        } else if lines_of_key > 0 {
-            lines_of_key = if marks("END") { 0 } else { lines_of_key - 1 };
-        } else {
-            tracing::info!("{name}: {}", inert(&config.redactor().text(&line)));
-        }
     }
 }

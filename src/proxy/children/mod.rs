@@ -1,15 +1,24 @@
 //! An upstream made of child processes that speak on stdio, served as Streamable HTTP.
 //!
 //! Each session has a child of its own. A caller's stateless requests share one, and so do its
-//! session-era requests that name no session. No child ever serves two callers.
+//! session-era requests that name no session. No child serves two callers, unless the
+//! upstream has `isolation = "none"`: see [`sharing`].
 
+mod alias;
 mod backlog;
+mod budgets;
 mod child;
 mod headers;
+mod key;
 mod launcher;
+mod lease;
+mod log;
+mod outbox;
+mod rejection;
 mod response;
 mod roots;
 mod roster;
+mod sharing;
 mod stream;
 mod switchboard;
 
@@ -20,26 +29,33 @@ use axum::body::Body;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::request::Parts;
-use http::{HeaderValue, Method, Request, Response, StatusCode};
+use http::{Method, Request, Response, StatusCode};
 
-use self::child::Lease;
 use self::headers::BadHeader;
+use self::key::{Key, Scope};
 pub(super) use self::launcher::Launcher;
+use self::lease::Lease;
+use self::rejection::Rejection;
 use self::response::Pending;
-use self::roster::{Key, Roster, Scope};
-use crate::identity::Caller;
+use self::roster::{Roster, Urgency};
 use crate::mcp::client::{Client, Dispensable, Transport};
-use crate::mcp::json::{Document, Edits, Strictness};
+use crate::mcp::json::{Document, Edits, Json, Strictness};
 use crate::mcp::request::{Ask, Era, Message, Unreadable};
-use crate::mcp::{NotSent, code, error_response, header, method, reply};
+use crate::mcp::{error_response, header, method, reply};
+use crate::settings::Isolation;
 
 /// How long a call waits to learn which of its arguments are mirrored. A child that lists nothing has declared none.
 const PATIENCE_FOR_LIST: Duration = Duration::from_secs(30);
+
+/// Each protocol version shares this fraction of `max_children`, so that all versions fit together.
+const CHILDREN_PER_LANE: usize = 8;
 
 pub(super) struct Children {
     launcher: Arc<Launcher>,
     roster: Arc<Roster>,
     clients: Clients,
+    /// How many children each protocol version has, if callers share them.
+    lanes: Option<usize>,
 }
 
 /// Where an upstream's requests come from.
@@ -51,33 +67,16 @@ pub(super) enum Clients {
     OneOnStdio,
 }
 
-/// Why a request does not get to a child.
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-enum Rejection {
-    #[error("This session has ended. Send `initialize` to begin a new one.")]
-    NoSuchSession,
-    #[error("Without a session only POST is allowed.")]
-    NeedsSession,
-    #[error("This session has a stream open already.")]
-    AlreadyListening,
-    #[error("There is nothing to resume after this Last-Event-ID.")]
-    NothingToResume,
-    #[error("All of this upstream's children are in use (max_children). Try again later.")]
-    Full,
-    #[error("The upstream has too many requests unanswered (limits.max_open_streams). Try again later.")]
-    Overloaded,
-    #[error(transparent)]
-    BadHeader(#[from] BadHeader),
-}
-
 impl Children {
     pub(super) fn new(launcher: Launcher, clients: Clients) -> Self {
         let max_idle = match clients {
             Clients::OverHttp => Duration::from_secs(launcher.settings.idle_seconds),
             Clients::OneOnStdio => Duration::MAX,
         };
+        let is_shared = clients == Clients::OverHttp && launcher.settings.isolation == Isolation::None;
+        let lanes = is_shared.then_some((launcher.settings.max_children / CHILDREN_PER_LANE).max(1));
         let launcher = Arc::new(launcher);
-        Self { roster: Roster::new(Arc::clone(&launcher), max_idle), launcher, clients }
+        Self { roster: Roster::new(Arc::clone(&launcher), max_idle), launcher, clients, lanes }
     }
 
     pub(super) async fn handle(&self, head: Parts, body: Bytes) -> Response<Body> {
@@ -104,65 +103,81 @@ impl Children {
         if message.method == method::INITIALIZE && message.id.is_some() {
             return self.initialize(head, message).await;
         }
-        let key = match (message.era, head.headers.get(header::SESSION_ID)) {
-            (Era::Stateless, _) => key(head, Scope::Stateless),
-            (Era::Session, Some(session)) => key(head, Scope::Session(session.clone())),
-            (Era::Session, None) => key(head, Scope::Sessionless),
+        let sender = match (message.era, head.headers.get(header::SESSION_ID)) {
+            (Era::Stateless, _) => Key::of(head, Scope::Stateless),
+            (Era::Session, Some(session)) => Key::of(head, Scope::Session(session.clone())),
+            (Era::Session, None) => Key::of(head, Scope::Sessionless),
         };
+        let key = self.child_of(&sender)?;
         self.check_headers(head, Some(message), &key)?;
-        if message.id.is_some() {
-            let child = self.roster.find_or_add(key)?;
-            self.check_mirrors(head, message, &child).await?;
-            return Ok(self.ask(child, message).await?.into_response().await);
+        if self.lanes.is_some() && matches!(&*message.method, "resources/subscribe" | "resources/unsubscribe") {
+            return Err(Rejection::NoSubscriptions);
         }
-        // Clients that share a child also share request ids. Each cancels by closing its own response.
-        let ambiguous = key.scope == Scope::Stateless && matches!(message.ask, Ask::Cancel(_));
+        if message.id.is_some() {
+            let child = self.roster.find_or_add(key, urgency(head))?;
+            self.check_mirrors(head, message, &child).await?;
+            return Ok(self.ask(child, message, &sender).await?.into_response().await);
+        }
+        // A caller's stateless clients share request ids. Each cancels by closing its own response.
+        let ambiguous = sender.scope == Scope::Stateless && matches!(message.ask, Ask::Cancel(_));
         match self.roster.find(&key) {
-            Some(child) if !ambiguous => child.tell(message).await?,
+            Some(child) if !ambiguous => child.tell(message, &sender).await?,
             None if matches!(key.scope, Scope::Session(_)) => return Err(Rejection::NoSuchSession),
             _ => {}
         }
         Ok(response::empty(StatusCode::ACCEPTED))
     }
 
+    fn child_of(&self, sender: &Key) -> Result<Key, Rejection> {
+        self.lanes.map_or_else(|| Some(sender.clone()), |lanes| sender.shared(lanes)).ok_or(Rejection::NoSuchSession)
+    }
+
     async fn initialize(&self, head: &Parts, message: &Message<'_>) -> Result<Response<Body>, Rejection> {
-        let session = HeaderValue::try_from(hex::encode(crate::key::random::<16>())).expect("hex is valid in a header");
-        let key = key(head, Scope::Session(session.clone()));
-        if head.extensions.get::<Dispensable>().is_some() && self.roster.is_full() {
-            return Err(Rejection::Full);
-        }
-        let child = self.roster.begin_session(key.clone())?;
-        let mut pending = self.ask(child, message).await?;
+        let session = key::new_session_id(message.param("protocolVersion").and_then(Json::as_str).as_deref());
+        let sender = Key::of(head, Scope::Session(session.clone()));
+        let child = match self.lanes {
+            Some(_) => self.roster.find_or_add(self.child_of(&sender)?, urgency(head))?,
+            None => self.roster.begin_session(sender.clone(), urgency(head))?,
+        };
+        let mut unborn = Unborn { roster: &self.roster, session: Some(&sender) };
+        let mut pending = self.ask(child, message, &sender).await?;
         let failed = pending.fails().await;
         let mut response = pending.into_response().await;
-        if failed {
-            self.roster.end(&key);
-        } else {
+        if !failed {
+            unborn.session = None;
             response.headers_mut().insert(header::SESSION_ID, session);
         }
         Ok(response)
     }
 
-    async fn ask(&self, child: Lease, message: &Message<'_>) -> Result<Pending, Rejection> {
+    async fn ask(&self, mut child: Lease, message: &Message<'_>, sender: &Key) -> Result<Pending, Rejection> {
         let mut edits = Edits::default();
         if !self.launcher.settings.allow_roots {
             roots::withhold(message, &mut edits);
         }
-        let inbox = child.ask(message, edits).await?;
+        let inbox = child.ask(message, edits, sender).await?;
+        if message.method == method::LISTEN {
+            child.only_listen();
+        }
         Ok(Pending::new(child, inbox, message.era))
     }
 
     fn manage_session(&self, head: &Parts) -> Result<Response<Body>, Rejection> {
         let session = head.headers.get(header::SESSION_ID).ok_or(Rejection::NeedsSession)?;
-        let key = key(head, Scope::Session(session.clone()));
-        let child = self.roster.find(&key).ok_or(Rejection::NoSuchSession)?;
+        let sender = Key::of(head, Scope::Session(session.clone()));
+        let key = self.child_of(&sender)?;
         self.check_headers(head, None, &key)?;
+        let mut child = self.roster.find_or_add(key, Urgency::Dispensable)?;
         if head.method == Method::DELETE {
-            self.roster.end(&key);
+            child.switchboard().hang_up(Some(&sender));
+            self.roster.end(&sender);
             return Ok(response::empty(StatusCode::OK));
         }
         let after = head.headers.get(header::LAST_EVENT_ID).map(|id| id.to_str().unwrap_or_default().parse());
-        let inbox = child.switchboard().listen(after.transpose()?)?;
+        let inbox = child.listen(after.transpose()?, &sender)?;
+        if inbox.stream == switchboard::LISTENER || self.lanes.is_some() {
+            child.only_listen();
+        }
         Ok(Pending::new(child, inbox, Era::Session).into_event_stream())
     }
 
@@ -199,6 +214,20 @@ impl Children {
     }
 }
 
+/// Ends a session whose id no client has been given, as when its `initialize` fails or times out.
+struct Unborn<'a> {
+    roster: &'a Roster,
+    session: Option<&'a Key>,
+}
+
+impl Drop for Unborn<'_> {
+    fn drop(&mut self) {
+        if let Some(session) = self.session {
+            self.roster.end(session);
+        }
+    }
+}
+
 impl Transport for Children {
     fn send(&self, request: Request<Body>) -> BoxFuture<'_, Response<Body>> {
         let (head, body) = request.into_parts();
@@ -206,20 +235,6 @@ impl Transport for Children {
     }
 }
 
-fn key(head: &Parts, scope: Scope) -> Key {
-    Key { caller: head.extensions.get::<Caller>().map(Caller::id), scope }
-}
-
-impl Rejection {
-    fn response(&self, id: Option<&str>) -> Response<Body> {
-        let (status, code) = match self {
-            Self::BadHeader(header) => return header.response(id),
-            Self::NoSuchSession => (StatusCode::NOT_FOUND, code::INVALID_REQUEST),
-            Self::NeedsSession => (StatusCode::METHOD_NOT_ALLOWED, code::INVALID_REQUEST),
-            Self::AlreadyListening => (StatusCode::CONFLICT, code::INVALID_REQUEST),
-            Self::NothingToResume => (StatusCode::BAD_REQUEST, code::INVALID_REQUEST),
-            Self::Full | Self::Overloaded => (StatusCode::SERVICE_UNAVAILABLE, code::INTERNAL_ERROR),
-        };
-        NotSent::mark(error_response(status, id, code, &self.to_string()))
-    }
+fn urgency(head: &Parts) -> Urgency {
+    if head.extensions.get::<Dispensable>().is_some() { Urgency::Dispensable } else { Urgency::MayEvict }
 }

@@ -7,9 +7,10 @@ use axum::body::Body;
 use bytes::Bytes;
 use http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use http::{HeaderValue, Response, StatusCode};
+use http_body_util::{BodyExt, Full};
 use tokio::time::timeout;
 
-use super::child::Lease;
+use super::lease::Lease;
 use super::stream::{Delivery, Inbox};
 use crate::mcp::request::Era;
 use crate::mcp::sse::Event;
@@ -18,7 +19,7 @@ use crate::mcp::{code, header, json_response};
 /// The longest silence. Clients and load balancers give up on a response that sends nothing.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
-/// A response that has not ended. In the stateless era, dropping it cancels its request.
+/// A response that has not ended. Dropping it abandons its request.
 pub(super) struct Pending {
     child: Lease,
     inbox: Inbox,
@@ -37,7 +38,7 @@ impl Pending {
 
     pub(super) async fn into_response(mut self) -> Response<Body> {
         match timeout(KEEP_ALIVE, self.inbox.peek()).await {
-            Ok(Some(first)) if first.is_answer => json_response(status(first, self.era), first.message.clone()),
+            Ok(Some(first)) if first.answers.is_some() => json_response(status(first, self.era), whole(first)),
             _ => self.into_event_stream(),
         }
     }
@@ -61,9 +62,7 @@ impl Pending {
 
 impl Drop for Pending {
     fn drop(&mut self) {
-        if self.era == Era::Stateless {
-            self.child.abandon(&self.inbox);
-        }
+        self.child.abandon(&self.inbox, self.era);
     }
 }
 
@@ -71,6 +70,15 @@ pub(super) fn empty(status: StatusCode) -> Response<Body> {
     let mut response = Response::new(Body::empty());
     *response.status_mut() = status;
     response
+}
+
+/// The answer keeps its part of the budget until it has been read.
+fn whole(answer: &Delivery) -> Body {
+    let room = answer.room.clone();
+    Body::new(Full::new(answer.message.clone()).map_err(move |never| {
+        let _still_in_use = &room;
+        never
+    }))
 }
 
 /// The stateless era ties some errors to a status.

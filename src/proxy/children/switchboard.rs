@@ -1,39 +1,45 @@
 //! A child has one pipe and its clients have many streams. This decides which message goes where.
 
-use std::borrow::Cow;
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 
 use bytes::Bytes;
 
 use super::Rejection;
+use super::alias::{Alias, Aliases};
 use super::backlog::{Backlog, EventId};
+use super::budgets::Account;
+use super::key::Key;
+use super::sharing::{self, Sharing};
 use super::stream::{Delivery, Inbox, Outlet, Parcel};
 use crate::mcp::json::{Edits, Json};
 use crate::mcp::reply::Reply;
-use crate::mcp::request::{Ask, Message, id_text};
+use crate::mcp::request::{Ask, Message};
 use crate::mcp::{OWN_ID, code, error_message, meta, method};
+use crate::proxy::errand::cancellation;
 use crate::proxy::lines::line;
 
 /// The number of a session's GET stream. Each request has the next number after it.
-const LISTENER: u64 = 0;
+pub(super) const LISTENER: u64 = 0;
 
 #[derive(Default)]
 pub(super) struct Switchboard {
     /// The unanswered requests, by stream.
     calls: BTreeMap<u64, Call>,
     /// Their streams, by the ids and progress tokens that the child knows them by.
-    by_id: HashMap<String, u64>,
-    by_token: HashMap<String, u64>,
+    by_id: Aliases,
+    by_token: Aliases,
     max_calls: usize,
     last_stream: u64,
     highest_id: Option<u32>,
+    /// The one session of a child that is not shared.
     session: Option<Session>,
+    sharing: Option<Sharing>,
     /// Some request other than `server/discover` has come, or the child has understood that one.
     in_an_era: bool,
 }
 
-#[derive(Default)]
 struct Session {
+    account: Account,
     /// The `initialize` request, once it has been answered.
     greeting: Option<Bytes>,
     backlog: Backlog,
@@ -43,6 +49,7 @@ struct Session {
 }
 
 struct Call {
+    sender: Key,
     id: Alias,
     token: Option<Alias>,
     outlet: Outlet,
@@ -53,23 +60,26 @@ struct Call {
     greeting: Option<Bytes>,
 }
 
-/// An id or a progress token as the client wrote it, and as the child was given it.
-struct Alias {
-    client: String,
-    child: String,
-    /// Under which it is indexed.
-    key: String,
-}
-
 impl Switchboard {
     pub(super) fn new(max_calls: usize) -> Self {
         Self { max_calls, ..Self::default() }
     }
 
+    /// A shared child's calls are closed when their clients leave, so they need no cap.
+    pub(super) fn shared(sharing: Sharing) -> Self {
+        Self { sharing: Some(sharing), ..Self::new(usize::MAX) }
+    }
+
     /// Enters a request, and returns it as the line for the child.
-    pub(super) fn open(&mut self, request: &Message<'_>, mut edits: Edits) -> Result<(Bytes, Inbox), Rejection> {
+    pub(super) fn open(
+        &mut self,
+        request: &Message<'_>,
+        mut edits: Edits,
+        sender: &Key,
+        account: Account,
+    ) -> Result<(Bytes, Inbox), Rejection> {
         if self.calls.len() >= self.max_calls {
-            self.forget_unattended().ok_or(Rejection::Overloaded)?;
+            self.forget_unattended().ok_or_else(Rejection::too_many_unanswered)?;
         }
         self.last_stream += 1;
         let stream = self.last_stream;
@@ -78,43 +88,50 @@ impl Switchboard {
         let rising = id.raw().parse().ok().filter(|number| Some(*number) > self.highest_id);
         self.highest_id = self.highest_id.max(rising);
         let is_own = id.as_str().is_some_and(|id| id.starts_with(OWN_ID));
-        let id = Alias::enter(id, rising.is_some(), stream, &mut self.by_id, &mut edits);
-        let token = request.param("_meta").and_then(|meta| meta.get("progressToken")).map(|token| {
-            let is_free = !self.by_token.contains_key(&*key(token));
-            Alias::enter(token, is_free, stream, &mut self.by_token, &mut edits)
-        });
-        let line = line(&edits.apply(request.root));
+        let is_shared = self.sharing.is_some();
+        let id = self.by_id.enter(id, rising.is_some() && !is_shared, stream, &mut edits);
+        let token = request.param("_meta").and_then(|meta| meta.get("progressToken"));
+        let token = token.map(|token| self.by_token.enter(token, !is_shared, stream, &mut edits));
 
         let greets = request.method == method::INITIALIZE;
-        if greets {
-            self.session.get_or_insert_default();
+        let line = if greets && is_shared { sharing::ping(&id.child) } else { line(&edits.apply(request.root)) };
+        if greets && !is_shared && self.session.is_none() {
+            let (greeting, backlog, listener, heard) = Default::default();
+            self.session = Some(Session { account: account.clone(), greeting, backlog, listener, heard });
         }
         self.in_an_era |= request.method != method::DISCOVER;
-        let (outlet, inbox) = Inbox::open(stream, VecDeque::new());
+        let (outlet, inbox) = Inbox::open(stream, VecDeque::new(), account);
         let takes_asides = !is_own && !greets && request.method != method::LISTEN;
-        let greeting = greets.then(|| line.clone());
-        self.calls.insert(stream, Call { id, token, outlet, takes_asides, streaming: false, greeting });
+        let (sender, greeting) = (sender.clone(), greets.then(|| line.clone()));
+        self.calls.insert(stream, Call { sender, id, token, outlet, takes_asides, streaming: false, greeting });
         Ok((line, inbox))
     }
 
     /// The line for a client's notification or answer, unless it cancels what is not open.
-    pub(super) fn pass(&mut self, message: &Message<'_>) -> Option<Bytes> {
+    pub(super) fn pass(&mut self, message: &Message<'_>, sender: &Key) -> Option<Bytes> {
         let mut edits = Edits::default();
         if let Ask::Cancel(id) = message.ask {
-            let (&stream, _) = self.calls.iter().rfind(|(_, call)| call.id.client == id.raw())?;
+            let (&stream, _) =
+                self.calls.iter().rfind(|(_, call)| call.id.client == id.raw() && call.sender == *sender)?;
             edits.replace(id.span(), self.close(stream)?.id.child);
+        } else if self.sharing.is_some() {
+            // The child has asked this client nothing, and would take its word for everyone's.
+            return None;
         }
         Some(line(&edits.apply(message.root)))
     }
 
     /// The line that cancels this inbox's request, if it is still open.
     pub(super) fn abandon(&mut self, inbox: &Inbox) -> Option<Bytes> {
-        let (id, method) = (self.close(inbox.stream)?.id.child, method::CANCELLED);
-        Some(line(&format!(r#"{{"jsonrpc":"2.0","method":"{method}","params":{{"requestId":{id}}}}}"#)))
+        Some(line(&cancellation(&self.close(inbox.stream)?.id.child)))
     }
 
     /// Opens the session's GET stream, or takes up again the stream on which `last` was sent.
-    pub(super) fn listen(&mut self, last: Option<EventId>) -> Result<Inbox, Rejection> {
+    pub(super) fn listen(&mut self, last: Option<EventId>, sender: &Key, account: Account) -> Result<Inbox, Rejection> {
+        if let Some(sharing) = &mut self.sharing {
+            self.last_stream += 1;
+            return sharing.listen(last, self.last_stream, sender, account);
+        }
         let session = self.session.as_mut().ok_or(Rejection::NoSuchSession)?;
         if last.is_none() && session.listener.is_connected() {
             return Err(Rejection::AlreadyListening);
@@ -122,7 +139,7 @@ impl Switchboard {
         let last = last.unwrap_or(EventId { stream: LISTENER, position: session.heard });
         let missed = session.backlog.after(last);
         let missed_nothing = missed.is_empty();
-        let (outlet, inbox) = Inbox::open(last.stream, missed);
+        let (outlet, inbox) = Inbox::open(last.stream, missed, account);
         if last.stream == LISTENER {
             (session.listener, session.heard) = (outlet, session.backlog.position());
         } else if let Some(call) = self.calls.get_mut(&last.stream).filter(|call| call.streaming) {
@@ -133,8 +150,13 @@ impl Switchboard {
         Ok(inbox)
     }
 
+    pub(super) fn route(&mut self, message: Json<'_>) -> Vec<Parcel> {
+        let for_all = self.sharing.as_mut().and_then(|sharing| sharing.hear(message));
+        for_all.unwrap_or_else(|| self.route_to_one(message).into_iter().collect())
+    }
+
     /// Finds the stream for a message from the child, and gives the message its client's ids back.
-    pub(super) fn route(&mut self, message: Json<'_>) -> Option<Parcel> {
+    fn route_to_one(&mut self, message: Json<'_>) -> Option<Parcel> {
         let reply = Reply::new(message);
         let body = reply.result.or_else(|| message.get("params"));
         let mut edits = Edits::default();
@@ -150,6 +172,12 @@ impl Switchboard {
         }
         if reply.is_answer() {
             let stream = self.restore_id(message.get("id")?, &mut edits)?;
+            if let (Some(sharing), Some(call @ Call { greeting: Some(_), .. })) =
+                (&self.sharing, self.calls.get(&stream))
+            {
+                let (welcome, error_code) = sharing.welcome(&call.id.client);
+                return self.answer(stream, welcome, error_code);
+            }
             let error_code =
                 reply.error.map(|error| error.get("code").and_then(|code| code.raw().parse().ok()).unwrap_or(0));
             return self.answer(stream, edits.apply(message).into_owned(), error_code);
@@ -159,7 +187,8 @@ impl Switchboard {
             stream = self.restore_token(token, &mut edits).or(self.session.as_ref().map(|_| LISTENER));
             stream?;
         }
-        let stream = stream.unwrap_or_else(|| self.stream_for_aside(message));
+        // On a shared child, a guess could give one caller what was meant for another.
+        let stream = stream.or_else(|| self.sharing.is_none().then(|| self.stream_for_aside(message)))?;
         self.send(stream, Delivery::aside(edits.apply(message).into_owned()))
     }
 
@@ -177,17 +206,24 @@ impl Switchboard {
         match (self.calls.get_mut(&stream), &mut self.session) {
             (Some(call), _) => call.outlet = Outlet::default(),
             (None, Some(session)) if stream == LISTENER => session.listener = Outlet::default(),
-            _ => {}
+            _ => self.sharing.iter_mut().for_each(|sharing| sharing.disconnect(|_, number| number == stream)),
         }
     }
 
-    /// Ends the session, and with it the GET stream.
-    pub(super) fn hang_up(&mut self) {
+    /// Ends the GET streams of this sender, or of all.
+    pub(super) fn hang_up(&mut self, sender: Option<&Key>) {
         self.session = None;
+        if let Some(sharing) = &mut self.sharing {
+            sharing.disconnect(|listener, _| sender.is_none_or(|sender| sender == listener));
+        }
     }
 
     pub(super) fn greeting(&self) -> Option<Bytes> {
-        self.session.as_ref()?.greeting.clone()
+        self.sharing.as_ref().map_or_else(|| self.session.as_ref()?.greeting.clone(), Sharing::greeting)
+    }
+
+    pub(super) fn has_call_in_progress(&self) -> bool {
+        self.calls.values().any(|call| call.streaming && call.outlet.is_connected())
     }
 
     pub(super) fn only_refused_probes(&self) -> bool {
@@ -195,13 +231,13 @@ impl Switchboard {
     }
 
     fn restore_id(&self, id: Json<'_>, edits: &mut Edits) -> Option<u64> {
-        let stream = *self.by_id.get(&*key(id))?;
+        let stream = self.by_id.stream_of(id)?;
         self.calls.get(&stream)?.id.restore(id, edits);
         Some(stream)
     }
 
     fn restore_token(&self, token: Json<'_>, edits: &mut Edits) -> Option<u64> {
-        let stream = *self.by_token.get(&*key(token))?;
+        let stream = self.by_token.stream_of(token)?;
         self.calls.get(&stream)?.token.as_ref()?.restore(token, edits);
         Some(stream)
     }
@@ -220,7 +256,7 @@ impl Switchboard {
 
     fn send(&mut self, stream: u64, mut delivery: Delivery) -> Option<Parcel> {
         if let Some(session) = &mut self.session {
-            session.backlog.keep(stream, &mut delivery);
+            session.backlog.keep(stream, &mut delivery, &session.account);
             if stream == LISTENER {
                 let parcel = session.listener.parcel(stream, delivery)?;
                 session.heard = session.backlog.position();
@@ -234,12 +270,12 @@ impl Switchboard {
 
     fn answer(&mut self, stream: u64, message: String, error_code: Option<i32>) -> Option<Parcel> {
         let call = self.close(stream)?;
-        let mut delivery = Delivery { is_answer: true, error_code, ..Delivery::aside(message) };
+        let mut delivery = Delivery { answers: Some(call.id.client), error_code, ..Delivery::aside(message) };
         self.in_an_era |= !matches!(error_code, Some(code::METHOD_NOT_FOUND | code::INVALID_PARAMS));
         if let Some(session) = &mut self.session {
             session.greeting = session.greeting.take().or(call.greeting);
             if call.streaming {
-                session.backlog.keep(stream, &mut delivery);
+                session.backlog.keep(stream, &mut delivery, &session.account);
             }
         }
         call.outlet.parcel(stream, delivery)
@@ -253,36 +289,10 @@ impl Switchboard {
 
     fn close(&mut self, stream: u64) -> Option<Call> {
         let call = self.calls.remove(&stream)?;
-        self.by_id.remove(&call.id.key);
+        self.by_id.remove(&call.id);
         if let Some(token) = &call.token {
-            self.by_token.remove(&token.key);
+            self.by_token.remove(token);
         }
         Some(call)
     }
-}
-
-impl Alias {
-    fn enter(value: Json<'_>, keep: bool, stream: u64, index: &mut HashMap<String, u64>, edits: &mut Edits) -> Self {
-        let client = value.raw().to_owned();
-        let alias = if keep {
-            Self { key: key(value).into_owned(), child: client.clone(), client }
-        } else {
-            let child = format!("\"{OWN_ID}{stream}\"");
-            edits.replace(value.span(), &child);
-            Self { key: format!("{OWN_ID}{stream}"), child, client }
-        };
-        index.insert(alias.key.clone(), stream);
-        alias
-    }
-
-    fn restore(&self, value: Json<'_>, edits: &mut Edits) {
-        if value.raw() != self.client {
-            edits.replace(value.span(), &self.client);
-        }
-    }
-}
-
-/// What stays the same when a child reads an id and writes it again.
-fn key(id: Json<'_>) -> Cow<'_, str> {
-    id_text(id).unwrap_or(id.raw().into())
 }

@@ -9,11 +9,11 @@ use http::header::{ACCEPT, CONTENT_TYPE};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
 use parking_lot::Mutex;
-use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
 use super::Front;
 use super::outgoing::{Outgoing, Role};
+use super::queue::Sender;
 use crate::identity::Departure;
 use crate::mcp::client::{Client, Cursor, Link, Messages, Session, Transport};
 use crate::mcp::json::{Document, Json, Strictness};
@@ -30,7 +30,7 @@ const SESSION_RENEWED: &str = "The upstream had ended the session, so this call 
 
 pub(super) struct Bridge<S> {
     front: Front<S>,
-    output: mpsc::Sender<Bytes>,
+    output: Sender<Bytes>,
     /// The session, and the `initialize` that began it.
     session: Mutex<Option<(Session, Outgoing)>>,
     /// Held while a lost session is replaced.
@@ -40,14 +40,13 @@ pub(super) struct Bridge<S> {
 }
 
 impl<S: HttpService> Bridge<S> {
-    pub(super) fn new(front: Front<S>, output: mpsc::Sender<Bytes>) -> Self {
+    pub(super) fn new(front: Front<S>, output: Sender<Bytes>) -> Self {
         let (session, renewing, mirrors, departure) = Default::default();
         Self { front, output, session, renewing, mirrors, departure }
     }
 
     pub(super) async fn emit(&self, message: &str) {
-        // With the output closed, the front is about to stop.
-        let _ = self.output.send(line(message)).await;
+        self.output.send(line(message), message.len()).await;
     }
 
     pub(super) async fn initialize(&self, greeting: Outgoing) {

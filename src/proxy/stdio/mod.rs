@@ -3,6 +3,7 @@
 mod bridge;
 pub mod fuzzing;
 mod outgoing;
+mod queue;
 
 use std::collections::HashMap;
 use std::io;
@@ -14,13 +15,13 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::{Request, Response, Uri};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
-use tokio::sync::mpsc;
 use tokio::task::{AbortHandle, JoinSet};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use self::bridge::Bridge;
 use self::outgoing::{Outgoing, Role};
+use self::queue::{Receiver, queue};
 use super::HttpService;
 use super::lines::{Lines, TooLong};
 use crate::identity::LocalAgent;
@@ -30,8 +31,6 @@ use crate::mcp::request::Era;
 use crate::mcp::{code, error_message};
 use crate::settings::Limits;
 
-/// Lines that may wait for the client to read them. Past this, their senders wait.
-const QUEUE: usize = 64;
 /// How long open requests get once the input has ended, as it does at once under `cat requests |`.
 const DRAIN: Duration = Duration::from_secs(10);
 /// How long the upstream gets to end the session.
@@ -70,7 +69,7 @@ impl<S: HttpService> Front<S> {
         shutdown: &CancellationToken,
     ) -> io::Result<()> {
         let limits = self.limits;
-        let (lines, queued) = mpsc::channel(QUEUE);
+        let (lines, queued) = queue();
         let bridge = Arc::new(Bridge::new(self, lines));
         let mut traffic = Traffic { bridge, requests: JoinSet::new(), by_id: HashMap::new(), listener: JoinSet::new() };
         let mut writing = std::pin::pin!(write(queued, output));
@@ -82,7 +81,11 @@ impl<S: HttpService> Front<S> {
         traffic.end().await;
         let written = match written {
             Some(written) => written,
-            None => shutdown.run_until_cancelled(writing).await.unwrap_or(Ok(())),
+            None => match shutdown.run_until_cancelled(timeout(DRAIN, writing)).await {
+                Some(Err(_)) => Err(io::Error::other("the input has ended, and the output is not being read")),
+                Some(Ok(written)) => written,
+                None => Ok(()),
+            },
         };
         written.or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
     }
@@ -105,7 +108,30 @@ impl<S: HttpService> Transport for Front<S> {
 
 impl<S: HttpService> Traffic<S> {
     async fn read(&mut self, input: impl AsyncRead + Unpin, limits: &Limits) {
-        let mut lines = Lines::new(input, limits.max_request_bytes);
+        let (sender, lines) = queue();
+        let departure = self.bridge.departure.clone();
+        // Reading runs ahead, so that the end of the input is seen while a message is stuck.
+        let overdue = async move {
+            let mut input = Lines::new(input, limits.max_request_bytes);
+            while let Some(line) = input.next().await {
+                let bytes = line.as_ref().map_or(0, Bytes::len);
+                sender.send(line, bytes).await;
+            }
+            drop(sender);
+            departure.0.cancel();
+            sleep(DRAIN).await;
+        };
+        tokio::select! {
+            biased;
+            () = overdue => tracing::warn!(
+                "dropping the requests that are still open {} seconds after the input ended",
+                DRAIN.as_secs()
+            ),
+            () = self.dispatch_all(lines, limits) => {}
+        }
+    }
+
+    async fn dispatch_all(&mut self, mut lines: Receiver<Result<Bytes, TooLong>>, limits: &Limits) {
         loop {
             tokio::select! {
                 biased;
@@ -127,14 +153,8 @@ impl<S: HttpService> Traffic<S> {
                 },
             }
         }
-        self.bridge.departure.0.cancel();
         self.by_id.values().filter(|open| open.is_subscription).for_each(|open| open.task.abort());
-        if timeout(DRAIN, async { while self.requests.join_next().await.is_some() {} }).await.is_err() {
-            tracing::warn!(
-                "dropping the requests that are still open {} seconds after the input ended",
-                DRAIN.as_secs()
-            );
-        }
+        while self.requests.join_next().await.is_some() {}
     }
 
     /// Requests run side by side. All else keeps its order, and nothing overtakes `initialize`.
@@ -180,8 +200,8 @@ impl<S: HttpService> Traffic<S> {
     }
 }
 
-async fn write(mut queued: mpsc::Receiver<Bytes>, mut output: impl AsyncWrite + Unpin) -> io::Result<()> {
-    while let Some(line) = queued.recv().await {
+async fn write(mut queued: Receiver<Bytes>, mut output: impl AsyncWrite + Unpin) -> io::Result<()> {
+    while let Some(line) = queued.next().await {
         output.write_all(&line).await?;
         if queued.is_empty() {
             output.flush().await?;
