@@ -121,10 +121,13 @@ upstreams:
     url: "http://127.0.0.1:9000/mcp"
     headers: { Authorization: "Bearer ${GITHUB_TOKEN}" }
     forward_headers: [x-request-id]
+    timeout_seconds: 300
+    max_concurrent_calls: 256
   files:
     command: npx
     args: ["-y", "@modelcontextprotocol/server-filesystem", "${PROJECT_ROOT}"]
     env: {}
+    isolation: caller
     trust_annotations: false
 
 console:

@@ -21,6 +21,8 @@ mod roster;
 mod sharing;
 mod stream;
 mod switchboard;
+#[cfg(all(test, unix))]
+mod tests;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -7,7 +7,7 @@ use super::guards::{Client, Events, Serve, first, send};
 use super::servers::{Children, Peer};
 use super::{answer, assert_error, call, echo, initialize, log, notification, request, stateless};
 
-const AGENTS: &str =
+pub(super) const AGENTS: &str =
     "agents.a = { token = 'token-of-a', allow = ['*'] }\nagents.b = { token = 'token-of-b', allow = ['*'] }\n";
 
 async fn start(upstream_keys: &str) -> (Serve, Children) {
@@ -15,14 +15,14 @@ async fn start(upstream_keys: &str) -> (Serve, Children) {
     (Serve::start(format!("{}{upstream_keys}", children.config())).await, children)
 }
 
-async fn session(client: &Client, children: &mut Children) -> (Client, Peer) {
+pub(super) async fn session(client: &Client, children: &mut Children) -> (Client, Peer) {
     let client = client.begin_session().await;
     let mut child = children.next().await;
     child.greeted().await;
     (client, child)
 }
 
-async fn round_trip(client: &Client, child: &mut Peer, call: Value) {
+pub(super) async fn round_trip(client: &Client, child: &mut Peer, call: Value) {
     let response = client.post(&call);
     child.send_echo().await;
     assert_eq!(first(response.await.unwrap()).await, echo(&call));
@@ -265,17 +265,20 @@ async fn a_client_that_falls_back_to_a_session_keeps_the_child_that_it_probed() 
 async fn at_the_cap_an_idle_child_gives_way_and_a_busy_one_does_not() {
     let (serve, mut children) = start("max_children = 2").await;
     let (busy, mut busy_child) = session(&serve.client, &mut children).await;
-    let _stream = send(busy.request(Method::GET)).await;
+    let open_call = busy.post(call(1, json!({})));
+    let heard = busy_child.next().await;
     let (idle, mut idle_child) = session(&serve.client, &mut children).await;
-    let (newcomer, _child) = session(&serve.client, &mut children).await;
+    let (newcomer, mut new_child) = session(&serve.client, &mut children).await;
     idle_child.gone().await;
     assert_eq!(send(idle.message(request(1, "ping", json!({})))).await.status(), 404);
 
-    let _stream = send(newcomer.request(Method::GET)).await;
+    newcomer.post(call(1, json!({})));
+    new_child.next().await;
     let refused = send(serve.client.message(initialize())).await;
     assert_eq!(refused.status(), 503);
     assert_error(&first(refused).await, 0, "max_children");
-    round_trip(&busy, &mut busy_child, call(1, json!({}))).await;
+    busy_child.send(echo(&heard));
+    assert_eq!(first(open_call.await.unwrap()).await, echo(&call(1, json!({}))));
 }
 
 #[tokio::test]
