@@ -1,7 +1,14 @@
 //! The framing of MCP on stdio: one message to a line.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
+
+use crate::limits::Share;
+
+/// Past this, a line takes a [`Turn`].
+const LONG_LINE_BYTES: usize = 1 << 20;
 
 /// Reads lines without ever holding more than the limit.
 pub(super) struct Lines<R> {
@@ -10,6 +17,15 @@ pub(super) struct Lines<R> {
     /// The line being read was reported as too long, and the rest of it is dropped.
     skipping: bool,
     max_bytes: usize,
+    turn: Option<Turn>,
+}
+
+/// One of a few turns to hold a long line, so that many readers can't each hold the longest at once.
+/// It is kept until the next line is asked for.
+pub(super) struct Turn {
+    pub(super) share: Share,
+    /// A line that gets no turn in this time counts as too long.
+    pub(super) patience: Duration,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -17,20 +33,37 @@ pub(super) struct TooLong;
 
 impl<R: AsyncRead + Unpin> Lines<R> {
     pub(super) fn new(reader: R, max_bytes: usize) -> Self {
-        Self { reader: BufReader::with_capacity(32 << 10, reader), line: Vec::new(), skipping: false, max_bytes }
+        Self {
+            reader: BufReader::with_capacity(32 << 10, reader),
+            line: Vec::new(),
+            skipping: false,
+            max_bytes,
+            turn: None,
+        }
+    }
+
+    pub(super) fn taking_turns(self, turn: Turn) -> Self {
+        Self { turn: Some(turn), ..self }
     }
 
     /// The next line that is not blank, trimmed. A read error ends the input like a closed pipe.
     /// Dropping this future loses nothing.
     pub(super) async fn next(&mut self) -> Option<Result<Bytes, TooLong>> {
         loop {
+            if let Some(turn) = self.turn.as_mut().filter(|_| self.line.is_empty()) {
+                turn.share.shrink_to(0);
+            }
             let chunk = self.reader.fill_buf().await.unwrap_or_default();
             if chunk.is_empty() {
                 return self.take_line().map(Ok);
             }
             let newline = memchr::memchr(b'\n', chunk);
             let piece = &chunk[..newline.unwrap_or(chunk.len())];
-            let overflows = !self.skipping && self.line.len() + piece.len() > self.max_bytes;
+            let length = self.line.len() + piece.len();
+            let mut overflows = !self.skipping && length > self.max_bytes;
+            if let Some(turn) = self.turn.as_mut().filter(|_| (self.line.len()..length).contains(&LONG_LINE_BYTES)) {
+                overflows |= turn.share.grow(1, turn.patience).await.is_err();
+            }
             if overflows {
                 self.line = Vec::new();
             } else if !self.skipping {
@@ -99,6 +132,21 @@ mod tests {
     fn an_endless_line_is_refused_before_it_ends() {
         let refusal = Lines::new(tokio::io::repeat(b'x'), 100_000).next().now_or_never();
         assert_eq!(refusal, Some(Some(Err(TooLong))));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_long_line_waits_for_its_turn_and_a_short_one_does_not() {
+        let (turns, holder) = (crate::limits::Budget::default(), crate::limits::Holder::Upstream("up".into()));
+        let text = format!("short\n{0}\n{0}\n", "x".repeat(2 * LONG_LINE_BYTES));
+        let [mut first, mut second] = [(); 2].map(|()| {
+            let turn = Turn { share: turns.share(1, holder.clone(), None), patience: Duration::from_secs(1) };
+            Lines::new(text.as_bytes(), usize::MAX).taking_turns(turn)
+        });
+        let is_read = |line: Option<Result<Bytes, TooLong>>| line.unwrap().is_ok();
+        assert!(is_read(first.next().await) && is_read(first.next().await));
+        assert!(is_read(second.next().await) && !is_read(second.next().await));
+        assert!(is_read(first.next().await) && first.next().await.is_none());
+        assert!(is_read(second.next().await));
     }
 
     #[test]

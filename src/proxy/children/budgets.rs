@@ -13,6 +13,8 @@ pub(super) struct Budgets {
     upstream: Arc<str>,
     /// Lines that a child has not read yet.
     input: (Budget, usize),
+    /// Turns to read a long line: one for any caller, and one more for the others.
+    long_lines: (Budget, usize),
     /// Messages that a client has not taken yet.
     output: (Budget, usize),
     /// Events that are kept for clients that resume.
@@ -32,6 +34,7 @@ impl Budgets {
         Arc::new(Self {
             upstream,
             input: sized(32 << 20, limits.max_request_bytes),
+            long_lines: (Budget::default(), 2),
             output: sized(64 << 20, limits.max_message_bytes),
             backlog: sized(32 << 20, 0),
         })
@@ -47,6 +50,10 @@ impl Budgets {
 impl Account {
     pub(super) fn input(&self) -> Share {
         self.share_of(&self.budgets.input)
+    }
+
+    pub(super) fn long_lines(&self) -> Share {
+        self.share_of(&self.budgets.long_lines)
     }
 
     pub(super) fn output(&self) -> Share {

@@ -24,6 +24,7 @@ use super::sharing::{self, Sharing};
 use super::stream::{Inbox, Parcel};
 use super::switchboard::Switchboard;
 use super::{Rejection, roots};
+use crate::identity::CallerId;
 use crate::limits::Share;
 use crate::mcp::json::{Document, Edits, Strictness};
 use crate::mcp::reply::Reply;
@@ -52,8 +53,8 @@ pub(super) struct Child {
 
 impl Child {
     /// Its process starts with the first message.
-    pub(super) fn new(launcher: Arc<Launcher>, scope: &Scope, stop: CancellationToken) -> Arc<Self> {
-        let (is_shared, switchboard) = match scope {
+    pub(super) fn new(launcher: Arc<Launcher>, key: &Key, stop: CancellationToken) -> Arc<Self> {
+        let (is_shared, switchboard) = match &key.scope {
             Scope::Shared { version, .. } => (true, Switchboard::shared(Sharing::new(*version))),
             _ => (false, Switchboard::new(launcher.limits.max_open_streams)),
         };
@@ -66,7 +67,7 @@ impl Child {
             usage: Usage::new().into(),
             stop,
         });
-        tokio::spawn(Arc::clone(&child).supervise());
+        tokio::spawn(Arc::clone(&child).supervise(key.caller));
         child
     }
 
@@ -138,9 +139,9 @@ impl Child {
         }
     }
 
-    async fn supervise(self: Arc<Self>) {
+    async fn supervise(self: Arc<Self>, caller: Option<CallerId>) {
         while self.stop.run_until_cancelled(self.outbox.wait_for_letter()).await.is_some() {
-            match self.stop.run_until_cancelled(self.launcher.launch()).await {
+            match self.stop.run_until_cancelled(self.launcher.launch(caller)).await {
                 Some(Ok(process)) => self.run(process).await,
                 Some(Err(error)) => self.fail(&format!("could not be started: {error}")).await,
                 None => {}
@@ -167,7 +168,7 @@ impl Child {
     }
 
     async fn write(&self, mut stdin: ChildStdin, answered: &Notify) -> std::io::Result<()> {
-        let patience = Duration::from_secs(self.launcher.settings.timeout_seconds);
+        let patience = self.launcher.timeout();
         // A session outlives a crash: the new process is greeted as the first one was.
         let greeting = self.switchboard().greeting();
         if let Some(greeting) = greeting {

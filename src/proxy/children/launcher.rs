@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::process::{ChildStdin, ChildStdout, Command};
@@ -10,7 +11,8 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use super::budgets::Budgets;
 use super::log::UpstreamLog;
 use crate::config::Config;
-use crate::proxy::lines::Lines;
+use crate::identity::CallerId;
+use crate::proxy::lines::{Lines, Turn};
 use crate::proxy::platform::{INHERITED_VARIABLES, Pipes, ProcessGroup, TRUST_VARIABLES};
 use crate::settings::{Limits, UpstreamSettings};
 
@@ -52,7 +54,7 @@ impl Launcher {
     }
 
     /// At the cap, this waits for a process that is being stopped.
-    pub(super) async fn launch(&self) -> io::Result<Process<'_>> {
+    pub(super) async fn launch(&self, caller: Option<CallerId>) -> io::Result<Process<'_>> {
         let place = self.places.acquire().await.map_err(io::Error::other)?;
         let (group, Pipes { stdin, stdout, stderr }) = ProcessGroup::spawn(self.command()).map_err(|error| {
             let missing_folder = self.settings.cwd.as_ref().is_some_and(|folder| !folder.is_dir());
@@ -60,7 +62,13 @@ impl Launcher {
             io::Error::other(format!("{cause}: {error}"))
         })?;
         tokio::spawn(Arc::clone(&self.log).copy(stderr));
-        Ok(Process { group, stdin, stdout: Lines::new(stdout, self.limits.max_message_bytes), place })
+        let turn = Turn { share: self.budgets.account(caller).long_lines(), patience: self.timeout() };
+        let stdout = Lines::new(stdout, self.limits.max_message_bytes).taking_turns(turn);
+        Ok(Process { group, stdin, stdout, place })
+    }
+
+    pub(super) fn timeout(&self) -> Duration {
+        Duration::from_secs(self.settings.timeout_seconds)
     }
 
     pub(super) async fn all_gone(&self) {

@@ -105,7 +105,7 @@ impl Roster {
             take_one_of(usize::MAX)
         });
         let share = share.ok_or_else(Rejection::no_child)?;
-        let child = Child::new(Arc::clone(&self.launcher), &key.scope, self.closed.child_token());
+        let child = Child::new(Arc::clone(&self.launcher), &key, self.closed.child_token());
         Ok(children.entry(key).or_insert(Place { child, _share: share }).lease())
     }
 
