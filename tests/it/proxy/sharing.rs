@@ -1,6 +1,6 @@
 //! Children that callers share: `isolation = "none"`.
 
-use futures_util::future::join_all;
+use futures_util::{StreamExt, stream};
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -62,7 +62,7 @@ async fn three_hundred_callers_share_a_few_children_and_each_hears_only_of_its_o
     let agents =
         String::from_iter((0..300).map(|n| format!("agents.a{n} = {{ token = 'token-of-{n}', allow = ['*'] }}\n")));
     let (serve, mut children) = start(&agents, "").await;
-    let callers = join_all((0..300).map(async |n| {
+    let callers = stream::iter(0..300).for_each_concurrent(30, async |n| {
         let (mut client, mut call) = (serve.with_token(&format!("token-of-{n}")), call(1, json!({ "n": n })));
         call["params"]["_meta"]["progressToken"] = 1.into();
         match n % 2 {
@@ -73,7 +73,7 @@ async fn three_hundred_callers_share_a_few_children_and_each_hears_only_of_its_o
         assert_eq!(events.next().await, Some(progress(&call)));
         assert_eq!(events.next().await, Some(echo(&call)));
         assert_eq!(events.next().await, None);
-    }));
+    });
     let server = async {
         for _ in 0..8 {
             tokio::spawn(gossip(children.next().await));
