@@ -140,7 +140,8 @@ async fn read_pages(
     viewer: Viewer<'_>,
     exchange: &Exchange,
 ) -> Result<Vec<Arc<Page>>, Box<Refusal>> {
-    let (mut answers, mut pages, mut size) = (lister.tool_pages().within(exchange.buffer()), Vec::new(), Size::default());
+    let (mut answers, mut pages, mut size) =
+        (lister.tool_pages().within(exchange.buffer()), Vec::new(), Size::default());
     while let Some(answer) = answers.next().await.map_err(|failure| explain(&failure, exchange))? {
         let answer = reply::parse(&answer, Strictness::DEEPEST).map_err(|error| server_failure(&error.to_string()))?;
         let tools = Reply::new(answer.root()).result.map(|result| tools_in(result, exchange)).unwrap_or_default();
