@@ -33,6 +33,7 @@ pub(super) struct Standing {
     idle: Idle,
     key: (Instant, u64),
     dismissed: Arc<Notify>,
+    is_idle: AtomicBool,
     is_known: AtomicBool,
 }
 
@@ -46,8 +47,13 @@ pub(super) struct Visit {
 impl Strangers {
     pub(super) fn admit(&self) -> Arc<Standing> {
         let key = (Instant::now(), self.admitted.fetch_add(1, Ordering::Relaxed));
-        let standing =
-            Standing { idle: Arc::clone(&self.idle), key, dismissed: Arc::default(), is_known: false.into() };
+        let standing = Standing {
+            idle: Arc::clone(&self.idle),
+            key,
+            dismissed: Arc::default(),
+            is_idle: true.into(),
+            is_known: false.into(),
+        };
         standing.become_idle();
         standing.into()
     }
@@ -79,10 +85,15 @@ impl Strangers {
 impl Standing {
     pub(super) async fn dismissed(&self) {
         self.dismissed.notified().await;
+        // A request may have begun just as it was dismissed.
+        while !self.is_idle.load(Ordering::Relaxed) {
+            self.dismissed.notified().await;
+        }
     }
 
     pub(super) fn visit<B>(self: &Arc<Self>, request: &Request<B>) -> Visit {
         let stranger = (!self.is_known.load(Ordering::Relaxed)).then(|| {
+            self.is_idle.store(false, Ordering::Relaxed);
             self.idle.lock().remove(&self.key);
             Arc::clone(self)
         });
@@ -90,6 +101,7 @@ impl Standing {
     }
 
     fn become_idle(&self) {
+        self.is_idle.store(true, Ordering::Relaxed);
         self.idle.lock().insert(self.key, Arc::clone(&self.dismissed));
     }
 }

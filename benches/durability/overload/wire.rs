@@ -96,7 +96,9 @@ impl Request {
 
 fn outcome(response: &str) -> String {
     let code = response.split_once(r#""code":""#).and_then(|(_, rest)| rest.split('"').next());
+    let reason = response.split_once(r#""text":""#).and_then(|(_, rest)| rest.get(..60)).unwrap_or_default();
     match response.split(' ').nth(1) {
+        _ if code == Some("unavailable") && !reason.is_empty() => format!("unavailable: {reason}"),
         _ if let Some(code) = code => code.into(),
         Some("200") if response.contains(r#""result":"#) => "ok".into(),
         Some(status) => format!("HTTP {status} with no result"),
