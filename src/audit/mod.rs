@@ -58,6 +58,7 @@ pub(crate) struct Trail {
     horizon: Arc<Horizon>,
     /// Events have a chain of their own, since each is committed with the change that it tells of.
     events: tokio::sync::Mutex<Option<Chain>>,
+    long_jobs: tokio::sync::Mutex<()>,
 }
 
 /// The heads that have moved since they were last saved, each with the serial of its connections.
@@ -82,7 +83,7 @@ impl Trail {
         let (queue, jobs) = mpsc::channel(QUEUE_LENGTH);
         let (unsaved_heads, horizon) = Default::default();
         tokio::spawn(Writer::new(Arc::clone(&store), Arc::clone(&horizon), Arc::clone(&unsaved_heads)).run(jobs));
-        Self { store, queue, unsaved_heads, horizon, events: Default::default() }
+        Self { store, queue, unsaved_heads, horizon, events: Default::default(), long_jobs: Default::default() }
     }
 
     /// Readies a database that has just been opened.
@@ -120,6 +121,17 @@ impl Trail {
         let (done, flushed) = oneshot::channel();
         self.queue.send(Job::Flush(done)).await.map_err(|_| backlog())?;
         flushed.await.map_err(|_| backlog())?
+    }
+
+    /// A turn for one commit of a job that makes many. SQLite's lock has no queue, so such jobs would keep calls out.
+    pub(crate) async fn turn_after_calls(&self) -> Option<tokio::sync::MutexGuard<'_, ()>> {
+        if !self.store.connections().is_sqlite() {
+            return None;
+        }
+        let turn = self.long_jobs.lock().await;
+        // A call hears of its own failure.
+        let _ = self.flush().await;
+        Some(turn)
     }
 
     /// Saves the heads that have moved. This commit also takes all earlier ones to the disk.

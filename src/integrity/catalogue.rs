@@ -9,6 +9,7 @@ use quick_cache::sync::Cache;
 use sea_orm::{ColumnTrait, EntityTrait, QueryFilter};
 use serde_json::json;
 
+use super::PINS_PER_COMMIT;
 use super::forget::Forgetting;
 use super::page::{Definition, Page};
 use super::pin::Pin;
@@ -139,16 +140,34 @@ impl Catalogue {
     }
 
     async fn store(&self, sighting: &Sighting<'_>, page: &Page, config: &Config) -> Result<Vec<(String, Trust)>> {
+        let (mut changed, mut from) = (Vec::new(), Some(""));
+        while let Some(first) = from {
+            let _turn = self.trail.turn_after_calls().await;
+            from = self.store_some(sighting, (page, first), config, &mut changed).await?;
+        }
+        Ok(changed)
+    }
+
+    /// Commits the news from the name `first` on, or some of it. It gives the name to go on from.
+    async fn store_some<'p>(
+        &self,
+        sighting: &Sighting<'_>,
+        (page, first): (&'p Page, &str),
+        config: &Config,
+        changed: &mut Vec<(String, Trust)>,
+    ) -> Result<Option<&'p str>> {
         let (mut change, key) = (timely(self.store.begin(Topic::Pins)).await?, &self.store.key);
         let start = change.start;
         let mut pins = match self.pins.at(start) {
             Some(pins) => Pins::clone(&pins),
             None => Pins::read(&change.transaction, &self.server, key).await?,
         };
-        let (news, is_first_use) = (news(sighting, page, &pins), pins.awaits(sighting.baseline));
+        let (mut news, is_first_use) = (news(sighting, (page, first), &pins), pins.awaits(sighting.baseline));
         let growth = news.iter().map(|news| Size::of_growth(pins.get(news.tool).map(|pin| pin.bytes), news.bytes));
         pins.size.check_room_for(growth.fold(Size::default(), Size::plus), &config.settings().tool_integrity)?;
-        let (mut events, mut changed, mut written) = (Vec::new(), Vec::new(), HashMap::new());
+        let next = news.get(PINS_PER_COMMIT).map(|news| news.tool);
+        news.truncate(PINS_PER_COMMIT);
+        let (mut events, mut written) = (Vec::new(), HashMap::new());
         for news in news.chunks(Model::PER_PAGE) {
             let mut stored = self.rows_for(news, &change).await?;
             let mut rows = Vec::new();
@@ -187,13 +206,13 @@ impl Catalogue {
             }
             change.put_all(rows).await?;
         }
-        if sighting.is_last && is_first_use {
+        if sighting.is_last && is_first_use && next.is_none() {
             pins.baselines.add(sighting.baseline, &mut change).await?;
         }
         self.trail.commit(change, events).await?;
         pins.extend(written);
         self.pins.set_after(start, pins);
-        Ok(changed)
+        Ok(next)
     }
 
     /// By id. A tool that was forgotten gets an empty row, with the version that it had reached.
@@ -211,26 +230,27 @@ impl Catalogue {
 }
 
 fn has_news(sighting: &Sighting<'_>, page: &Page, pins: &Pins) -> bool {
-    !news(sighting, page, pins).is_empty() || (sighting.is_last && pins.awaits(sighting.baseline))
+    !news(sighting, (page, ""), pins).is_empty() || (sighting.is_last && pins.awaits(sighting.baseline))
 }
 
-/// By name. While callers are shown different versions, as in a rolling deploy, showing one of them its own again
+/// By name, from `first` on. While callers are shown different versions, as in a rolling deploy, showing one of them its own again
 /// is no news, unless that would leave an untrusted version out of review.
-fn news<'p>(sighting: &Sighting<'_>, page: &'p Page, pins: &Pins) -> Vec<News<'p>> {
+fn news<'p>(sighting: &Sighting<'_>, (page, first): (&'p Page, &str), pins: &Pins) -> Vec<News<'p>> {
     let is_for_first_client = !sighting.is_survey && pins.awaits(sighting.baseline);
-    let mut news = Vec::from_iter(page.definitions().filter_map(|(tool, definition)| {
-        let (position, version, trust) = definition.least_trusted(tool, pins);
-        let is_news = pins.get(tool).is_none_or(|pin| match pin.latest.is_same_as(version) {
-            _ if pin.is_only_surveyed && is_for_first_client => true,
-            true => false,
-            false => {
-                let escapes_review = trust == Trust::Untrusted && !pin.awaits_review();
-                escapes_review || !(sighting.is_repeat)(tool, definition)
-            }
-        });
-        let bytes = sighting.definitions[position].1.raw().len();
-        is_news.then(|| News { tool, position, version, bytes, is_ambiguous: definition.is_ambiguous() })
-    }));
+    let mut news =
+        Vec::from_iter(page.definitions().filter(|(tool, _)| *tool >= first).filter_map(|(tool, definition)| {
+            let (position, version, trust) = definition.least_trusted(tool, pins);
+            let is_news = pins.get(tool).is_none_or(|pin| match pin.latest.is_same_as(version) {
+                _ if pin.is_only_surveyed && is_for_first_client => true,
+                true => false,
+                false => {
+                    let escapes_review = trust == Trust::Untrusted && !pin.awaits_review();
+                    escapes_review || !(sighting.is_repeat)(tool, definition)
+                }
+            });
+            let bytes = sighting.definitions[position].1.raw().len();
+            is_news.then(|| News { tool, position, version, bytes, is_ambiguous: definition.is_ambiguous() })
+        }));
     news.sort_unstable_by_key(|news| news.tool);
     news
 }

@@ -3,15 +3,13 @@
 use sea_orm::{ColumnTrait, EntityTrait, QueryFilter, QueryOrder, QuerySelect};
 use serde_json::json;
 
+use super::PINS_PER_COMMIT;
 use super::pin::Pin;
 use super::pins::{Baseline, Baselines, row_id};
 use crate::audit::{About, NewEvent, Trail};
 use crate::error::{Error, Result};
 use crate::store::entities::pins::{Column, Entity, Model};
 use crate::store::{Change, Contents, Store, Topic};
-
-/// Few enough that calls, which share SQLite's one lock, get their turn.
-const PINS_PER_COMMIT: usize = 500;
 
 pub(crate) struct Forgetting<'a> {
     pub(crate) store: &'a Store,
@@ -51,6 +49,7 @@ impl Forgetting<'_> {
     async fn sweep(&self, sweep: Sweep<'_>) -> Result<usize> {
         let (key, mut after, mut total) = (&self.store.key, String::new(), 0);
         loop {
+            let _turn = self.trail.turn_after_calls().await;
             let mut change = self.store.begin(Topic::Pins).await?;
             let mut baselines = Baselines::read(&change.transaction, self.server, key).await?;
             let page = Entity::find().filter(Column::Server.eq(self.server)).filter(Column::Id.gt(&after));

@@ -21,5 +21,8 @@ pub use self::review::{PinnedTool, ToolDiff, ToolState};
 pub(crate) use self::size::Size;
 pub(crate) use self::version::Version;
 
+/// Few enough that calls, which share SQLite's one lock, get their turn.
+const PINS_PER_COMMIT: usize = 200;
+
 /// The name under which a server's instructions are pinned. No tool may have it.
 pub(crate) const INSTRUCTIONS: &str = "(instructions)";

@@ -16,7 +16,6 @@ pub(crate) use response::{error_message, error_response, json_response, tool_err
 /// A response extension with which a transport says that the server never got the request.
 /// The call then spends no quota and no approval.
 #[derive(Clone, Copy)]
-#[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the proxy has transports"))]
 pub(crate) struct NotSent;
 
 #[cfg(feature = "cli")]

@@ -135,6 +135,7 @@ impl<'a> Message<'a> {
     }
 
     /// What the client says it can do. In the session era only `initialize` says.
+    #[cfg(feature = "cli")]
     pub(crate) fn capabilities(&self) -> Option<Json<'a>> {
         match self.era {
             Era::Stateless => self.param("_meta")?.get(meta::CLIENT_CAPABILITIES),

@@ -102,6 +102,7 @@ impl<'t> Client<'t> {
         }
     }
 
+    #[cfg(feature = "cli")]
     pub(crate) fn era(&self) -> Era {
         self.link.era
     }
