@@ -105,6 +105,14 @@ fn personal(kind: &Pii) -> Personal {
     }
 }
 
+/// The items of `array`, each with the flag before it, as in `["--password", "x"]`.
+fn items_with_flags(array: Json<'_>) -> impl Iterator<Item = (Option<&str>, Json<'_>)> {
+    array.items().scan(None, |flag, item| {
+        let next = item.raw_str().filter(|text| text.starts_with("--") && !text.contains(['=', ' ']));
+        Some((std::mem::replace(flag, next), item))
+    })
+}
+
 /// What the member `key` of `object` is called: its key, or `X` in `{"name": "X", "value": ...}`.
 fn name_of<'a>(object: Json<'a>, key: Cow<'a, str>) -> Cow<'a, str> {
     let names = match &*key {

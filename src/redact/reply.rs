@@ -1,7 +1,7 @@
 //! Masking secrets in a server's message. Only the bytes of a match change.
 
 use super::blob::Blob;
-use super::{Redactor, name_of};
+use super::{Redactor, items_with_flags, name_of};
 use crate::mcp::json::{Edits, Json, Kind};
 use crate::mcp::meta;
 use crate::secrets::{Exemptions, MARKER_PREFIX};
@@ -71,7 +71,7 @@ impl Walk<'_> {
     fn value(&mut self, value: Json<'_>, key: Option<&str>, place: Place) {
         match value.kind() {
             Kind::String => self.string(value, key, place),
-            Kind::Array => value.items().for_each(|item| self.value(item, key, place)),
+            Kind::Array => items_with_flags(value).for_each(|(flag, item)| self.value(item, flag.or(key), place)),
             // The client answers under these same keys.
             Kind::Object if place == Place::Protocol && key == Some("inputRequests") => {
                 value.entries().for_each(|(_, request)| self.value(request, None, Place::Payload));

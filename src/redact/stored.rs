@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::blob::Blob;
-use super::{Redactor, name_of};
+use super::{Redactor, items_with_flags, name_of};
 use crate::mcp::json::{Document, Json, Kind, Strictness, write_list, write_string};
 use crate::secrets::{Exemptions, MARKER_PREFIX, Role};
 
@@ -60,7 +60,9 @@ impl Writer<'_> {
         match value.kind() {
             _ if room == 0 => {}
             Kind::String => self.string(out, value, key, room),
-            Kind::Array => write_list(out, '[', value.items().take(room), ']', |out, item| self.value(out, item, key)),
+            Kind::Array => write_list(out, '[', items_with_flags(value).take(room), ']', |out, (flag, item)| {
+                self.value(out, item, flag.or(key))
+            }),
             Kind::Object => write_list(out, '{', value.entries().take(room), '}', |out, (key, member)| {
                 self.value(out, key, None);
                 out.push(':');

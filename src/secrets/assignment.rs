@@ -194,7 +194,10 @@ fn leads_on(c: u8, rest: Reader<'_>) -> bool {
 
 /// Whether `name=` follows the `delimiter` before `reader`. Connection strings have names such as `User Id`.
 fn is_setting(delimiter: u8, mut reader: Reader<'_>) -> bool {
-    reader.pass(|c| dotted(c) || c == b' ' && delimiter == b';', 32) >= 2 && reader.eat("=")
+    let length = reader.pass(|c| dotted(c) && !c.is_ascii_digit() || c == b' ' && delimiter == b';', 32);
+    // Digits inside a name are more often the rest of a random password.
+    reader.pass(|c| c.is_ascii_digit(), 3);
+    length >= 2 && reader.eat("=")
 }
 
 /// Whether a word such as `user=app` and a space come before `at`, as in PostgreSQL's connection strings.

@@ -66,8 +66,9 @@ pub(super) fn search_member(key: &str, text: &[u8], search: &mut Search<'_>) {
     if let Some((kind, range)) = names::kind(key).and_then(|kind| Some((kind, value(kind, Reader::new(text, 0))?))) {
         search.report(kind, range);
     }
-    if named::is_secret(key, role, whole) {
-        search.report(Kind::NamedSecret, whole.range());
+    let named = || named::is_secret(key, role, whole).then(|| whole.range());
+    if let Some(range) = cookies(key, Reader::new(text, 0)).or_else(named) {
+        search.report(Kind::NamedSecret, range);
     }
 }
 
@@ -103,6 +104,7 @@ fn after_name(text: &[u8], name: Range<usize>) -> Option<(Kind, Range<usize>)> {
         let role = role_in(text, name.clone())?;
         named::is_secret(&text[name.clone()], role, assignment).then(|| assignment.range())
     };
+    let named = || cookies(&text[name.clone()], Reader::new(text, name.end)).or_else(named);
     match (of_own_kind(), named()) {
         // A password's symbols may go on where the characters of a token end.
         (Some((kind, own)), Some(named)) if own.start == named.start => Some((kind, own.start..own.end.max(named.end))),
@@ -122,6 +124,24 @@ fn role_in(text: &[u8], name: Range<usize>) -> Option<Role> {
         (Role::Key | Role::OtherKey, Some(b'/')) => None,
         _ => Some(role),
     }
+}
+
+/// A list of cookies, from its first random value to its last. Any of them may be the session's.
+fn cookies(name: &[u8], mut reader: Reader<'_>) -> Option<Range<usize>> {
+    names::ends_in(name, b"cookie").then(|| reader.pass(|c| b" \"':".contains(&c), 8))?;
+    let mut found: Option<Range<usize>> = None;
+    while reader.pass(|c| base64url(c) || c == b'.', names::LONGEST) > 0 && reader.eat("=") {
+        let value = reader;
+        reader.pass(|c| token68(c) || c == b'%', usize::MAX);
+        if is_opaque(&sample(value), 16) {
+            let end = extent(value).end.max(reader.at);
+            (found, reader.at) = (Some(found.map_or(value.at, |first| first.start)..end), end);
+        }
+        if !reader.eat("; ") {
+            break;
+        }
+    }
+    found
 }
 
 /// The password in curl's `-u name:password`.

@@ -11,6 +11,7 @@ use super::{Search, kind::Kind, randomness, reader::dotted};
 
 /// Shorter values would match ordinary text.
 const SHORTEST: usize = 8;
+const SHORTEST_RANDOM: usize = 12;
 
 /// Whether ordinary text holds `value` too, so that masking it everywhere would spoil results and
 /// hide tools: it is short, a small number, or a word or two such as `postgres` and `read_only`.
@@ -20,7 +21,8 @@ pub(crate) fn is_too_plain(value: &str) -> bool {
     let is_everyday = || {
         words().count() <= 2
             && words().all(|word| word.len() <= 14 && word.iter().all(u8::is_ascii_alphabetic))
-            && !randomness::is_random(value)
+            // A made-up name such as `keycloak` is too short to tell from chance.
+            && (value.len() < SHORTEST_RANDOM || !randomness::is_random(value))
     };
     value.len() < SHORTEST || value.len() <= 10 && value.iter().all(u8::is_ascii_digit) || is_everyday()
 }

@@ -34,15 +34,20 @@ pub(super) fn is_secret(name: &[u8], role: Role, assignment: Assignment<'_>) -> 
     let Some(value) = assignment.sample().filter(|value| fits(value, name, role, needed, assignment)) else {
         return false;
     };
-    let strength = strength(&value);
-    let is_stand_in = || names::ends_in(name, &value) || placeholder::is_advice(&value);
+    let value = match &value[..] {
+        // ODBC quotes a password with braces.
+        [b'{', inner @ .., b'}'] if needed == Strength::Word && strength(inner) == Strength::Random => inner,
+        value => value,
+    };
+    let strength = strength(value);
+    let is_stand_in = || names::ends_in(name, value) || placeholder::is_advice(value);
     // In code `0123456789abcdef` is a test's key, but in an env file it is in use.
-    let is_typed_key = || assignment.syntax == Syntax::Environment && is_counting(&value);
+    let is_typed_key = || assignment.syntax == Syntax::Environment && is_counting(value);
     (strength >= needed || is_typed_key())
-        && !is_reference(&value)
-        && !placeholder::is_elided(&value)
-        && (assignment.is_enclosed() || !is_expression(&value))
-        && (strength == Strength::Random && !placeholder::is_phrase(&value) || !is_stand_in())
+        && !is_reference(value)
+        && !placeholder::is_elided(value)
+        && (assignment.is_enclosed() || !is_expression(value))
+        && (strength == Strength::Random && !placeholder::is_phrase(value) || !is_stand_in())
 }
 
 /// Whether `value`, which the guard's config gives to `name`, is a credential and not a switch or a

@@ -64,9 +64,9 @@ const DESCRIPTIONS: &[&str] = &[
 /// The words before `token` that make it a [`Role::Handle`].
 #[rustfmt::skip]
 const HANDLES: &[&str] = &[
-    "authenticity", "cancel", "cancellation", "change", "confirm", "confirmation", "continuation", "continue", "csrf", "cursor",
-    "delta", "idempotency", "lock", "next", "page", "pagination", "paging", "progress", "request", "resume",
-    "resumption", "scroll", "skip", "sync", "task", "xsrf",
+    "after", "authenticity", "backward", "before", "cancel", "cancellation", "change", "confirm", "confirmation", "continuation", "continue", "csrf", "cursor",
+    "delta", "folder", "forward", "idempotency", "lock", "next", "page", "pagination", "paging", "prev", "progress",
+    "request", "resume", "resumption", "scroll", "skip", "sync", "task", "xsrf",
 ];
 
 /// The words before `key` that make it a credential's name.
@@ -127,13 +127,11 @@ impl Role {
         let as_word = || LAST_WORDS.iter().find(|(word, _)| last.eq_ignore_ascii_case(word.as_bytes()));
         let role = by_ending(&name[..before.len() + last.len()], ENDINGS).or_else(|| Some(as_word()?.1))?;
         let follows = |words| split_last_word(before).is_some_and(|(_, word)| is_among(word, words));
+        let is_joined_handle =
+            || last.len().checked_sub("token".len()).is_some_and(|end| is_among(&last[..end], HANDLES));
         let is_public = || pieces(before).any(|word| is_among(word, PUBLIC));
         match role {
-            Self::Token
-                if follows(HANDLES) || is_among(last, &["nexttoken", "pagetoken", "csrftoken"]) || is_public() =>
-            {
-                Some(Self::Handle)
-            }
+            Self::Token if follows(HANDLES) || is_joined_handle() || is_public() => Some(Self::Handle),
             Self::Abbreviation if follows(PASSES) => None,
             Self::Key | Self::OtherKey if follows(OPEN_KEYS) || is_public() => None,
             Self::OtherKey if split_last_word(before).is_none() => Some(Self::BareKey),

@@ -64,7 +64,11 @@ fn operator(reader: &mut Reader<'_>) -> Option<Operator> {
         }
         b'?' if after.eat("=") => Operator::Spaced,
         b'?' | b'|' if after.pass(|c| matches!(c, b'?' | b'|'), 1) == 1 => Operator::Argument,
-        b',' | b'(' => Operator::Argument,
+        b',' | b'(' => {
+            // A list of arguments may have a line for each.
+            after.pass(|c| matches!(c, b'\r' | b'\n'), 2);
+            Operator::Argument
+        }
         b'>' if spaces == 0 => {
             after.eat("<![CDATA[");
             Operator::Tag

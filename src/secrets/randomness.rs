@@ -64,7 +64,9 @@ pub(super) fn is_counting(text: &[u8]) -> bool {
 /// Whether `text` is a name or a number in parts, however odd those are: `gss_krb5_rfc1964`, `1.3.6.1`.
 fn is_compound(text: &[u8]) -> bool {
     let has_one_case = !text.iter().any(u8::is_ascii_lowercase) || !text.iter().any(u8::is_ascii_uppercase);
-    has_one_case && text.iter().filter(|c| matches!(c, b'_' | b'.')).count() >= 2
+    // Django's keys have underscores among other symbols, but no dots.
+    let has_symbols = || !text.contains(&b'.') && text.iter().filter(|c| b"!#%&*+=@^".contains(c)).count() >= 2;
+    has_one_case && !has_symbols() && text.iter().filter(|c| matches!(c, b'_' | b'.')).count() >= 2
 }
 
 /// Whether `text` mostly repeats or counts, as `aaaabbbb` and `0123456789abcdef` do.

@@ -43,6 +43,8 @@ pub(super) fn is_expression(value: &[u8]) -> bool {
     let is_member = || pieces(name).any(|piece| matches!(piece, b"." | b":" | b">")) && is_words(name);
     let is_function = || is_words(name) && (is_member() || name.iter().all(|&c| alnum(c) || c == b'_'));
     match rest {
+        // In code, no letter follows a call.
+        [b'(', ..] if rest.array_windows().any(|&[c, next]| c == b')' && alnum(next)) => false,
         [b'(' | b'[' | b'<' | b'{', ..] => is_function() || value.last().is_some_and(|c| b"()[]<>{}".contains(c)),
         [b')' | b']' | b'}'] | [b')' | b'}', b':' | b'.' | b')' | b'}', ..] => !is_random(name),
         _ => is_member() || value.starts_with(b"0x") && value.len() <= 24,

@@ -50,7 +50,9 @@ async fn structured_results_are_masked_by_name_and_keep_their_cursors() {
     let rig = echoing("").await;
     let result = |secret: &str| {
         let env = json!([{ "name": "DB_PASSWORD", "value": secret }, { "name": "BUILD", "value": opaque(2) }]);
-        json!({ "content": [], "structuredContent": { "apiKey": secret, "env": env, "nextPageToken": opaque(3) } })
+        let args = json!(["--password", secret, "--build", opaque(2)]);
+        let structured = json!({ "apiKey": secret, "env": env, "args": args, "nextPageToken": opaque(3) });
+        json!({ "content": [], "structuredContent": structured })
     };
     assert_eq!(echo(&rig, result(&opaque(1))).await, result("[REDACTED:named-secret]"));
     rig.guard.flush().await.unwrap();

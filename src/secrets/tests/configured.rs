@@ -38,7 +38,7 @@ fn literals_are_found_however_json_spells_them() {
 
 #[test]
 fn plain_literals_are_ignored() {
-    let plain = ["", "true", "7 bytes", "postgres", "Development", "read_only", "12345678"];
+    let plain = ["", "true", "7 bytes", "postgres", "Development", "keycloak", "read_only", "12345678"];
     assert_eq!(Detector::new(&[], &plain).unwrap().redact(&plain.join(", ")), plain.join(", "));
     assert!(!["hunter22", "correct-horse-battery", "xkqzjwvfhbtm"].into_iter().any(is_too_plain));
 }

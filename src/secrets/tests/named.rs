@@ -117,6 +117,12 @@ fn only_the_value_is_masked_in_rarer_shapes() {
         "Your API key is «<alnum:20>».",
         "API_TOKEN=«abcdef1234567890abcdef»",
         "User{password=«<alnum:20>», id=7}",
+        "SECRET_KEY = '«l1s45da^ml)x^x5h5*0@7d@3pb*x9*9_t%w_*egk+v5pztr33-»'",
+        "DB_PASSWORD=«Summer(2024)x»",
+        "Server=db;Uid=sa;Pwd=«{<alnum:20>}»;",
+        "Cookie: theme=dark; sessionid=«<alnum:24>»",
+        "Cookie: csrftoken=«<alnum:24>; a=b; sid=<hex:32>»; lang=en",
+        "\"--api-key\",\r\n    \"«<alnum:20>»\"",
     ] {
         assert_masks("named-secret", shape);
     }
@@ -170,6 +176,7 @@ fn random_values_that_open_nothing_are_untouched() {
         "the key <hex:16> is not trusted", r#"{"threadKey": "<alnum:20>"}"#, "* feature/auth <hex:40> Fix it",
         "PWD=/tmp/tmp.<alnum:20>", "Sec-WebSocket-Key: <base64:22>==", "graph/badge.svg?token=<alnum:10>",
         "Authorization: AWS4-HMAC-SHA256 SignedHeaders=host", "Set-Cookie: proxycookie=weirdo",
+        "users?$skiptoken=<alnum:40>&$top=5", r#"{"nextForwardToken": "f/<alnum:40>"}"#, "prevToken: <alnum:20>",
     ];
     texts.into_iter().for_each(assert_untouched);
 }
