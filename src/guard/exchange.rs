@@ -97,7 +97,7 @@ impl Exchange {
     }
 
     pub(super) fn buffer(&self) -> Buffer {
-        self.guard.buffer(&self.config, &self.caller, &self.server)
+        self.guard.buffer(&self.config, &self.caller, &self.server).for_reply()
     }
 
     pub(super) fn addressee(&self) -> Addressee<'_> {

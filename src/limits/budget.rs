@@ -6,8 +6,8 @@
 #[cfg(test)]
 mod tests;
 
+use std::collections::HashMap;
 use std::collections::hash_map::Entry;
-use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,6 +20,9 @@ const GREED: usize = 7;
 /// For the second holder of a share that grows in steps. It stands for many first holders, and one of those that has
 /// all it may have must not shut the others out.
 const COMMON_GREED: usize = 31;
+
+/// A share of up to this fraction of a budget is slight.
+const SLIGHT: usize = 64;
 
 /// Bytes, calls, children or connections. Its size is given with each request, so that it follows a reload.
 #[derive(Clone, Default)]
@@ -35,7 +38,8 @@ struct Shared {
 struct Usage {
     total: usize,
     by_holder: HashMap<Holder, usize>,
-    with_a_leader: HashSet<Option<Holder>>,
+    /// How much each first holder's leading share had when it last grew.
+    leaders: HashMap<Option<Holder>, usize>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -88,7 +92,8 @@ impl Share {
     /// The same, for work that may need more before it can give any back.
     ///
     /// Many such shares could fill the budget and then all wait for each other. So once their first holder has half
-    /// as much as it leaves free, only one of them grows, until that one shrinks.
+    /// as much as it leaves free, only one of them grows, until that one shrinks. Slight ones pass it while the
+    /// others together have under three eighths of the budget, which leaves it half.
     pub(crate) async fn grow_a_step(&mut self, more: usize, patience: Duration) -> Result<(), Exhausted> {
         self.take(more, Growth::InSteps, patience).await
     }
@@ -103,7 +108,7 @@ impl Share {
         let mut usage = self.budget.0.usage.lock();
         usage.total -= less;
         if std::mem::take(&mut self.leads) {
-            usage.with_a_leader.remove(&self.holders[0]);
+            usage.leaders.remove(&self.holders[0]);
         }
         for holder in self.holders.iter().flatten().filter(|_| less > 0) {
             if let Entry::Occupied(mut held) = usage.by_holder.entry(holder.clone()) {
@@ -137,10 +142,15 @@ impl Share {
             return Err(Exhausted);
         }
         if in_steps && !self.leads && exceeds(first, free / 2) {
-            if !usage.with_a_leader.insert(first.clone()) {
-                return Err(Exhausted);
+            let is_slight = self.amount + more <= self.size / SLIGHT;
+            match usage.leaders.get(first) {
+                None => self.leads = true,
+                Some(led) if is_slight && !exceeds(first, led.saturating_add(self.size / 8 * 3)) => {}
+                Some(_) => return Err(Exhausted),
             }
-            self.leads = true;
+        }
+        if self.leads {
+            usage.leaders.insert(first.clone(), self.amount + more);
         }
         usage.total += more;
         for holder in self.holders.iter().flatten().filter(|_| more > 0) {

@@ -8,14 +8,17 @@ use super::{Budget, Holder, Share};
 use crate::mcp::room::{NoRoom, Room, SMALL};
 use crate::telemetry::count_overload;
 
-/// How long a message waits for room.
+/// How long a request waits for room.
 const PATIENCE: Duration = Duration::from_secs(10);
+/// A reply's work is done and would be lost, so it waits for as long as clients do.
+const PATIENCE_FOR_REPLY: Duration = Duration::from_secs(60);
 
 /// The room that one message takes, charged to its caller and its server.
 pub(crate) struct Buffer {
     share: Share,
     /// The limits on size decide which messages pass. One that needs more than this takes this much.
     most: usize,
+    patience: Duration,
 }
 
 /// Bytes that count against the budget until the last clone of them is dropped.
@@ -26,7 +29,11 @@ struct Charged {
 
 impl Buffer {
     pub(crate) fn new(budget: &Budget, size: usize, caller: Holder, server: Holder) -> Self {
-        Self { share: budget.share(size, caller, Some(server)), most: size - size / 8 }
+        Self { share: budget.share(size, caller, Some(server)), most: size - size / 8, patience: PATIENCE }
+    }
+
+    pub(crate) fn for_reply(self) -> Self {
+        Self { patience: PATIENCE_FOR_REPLY, ..self }
     }
 
     /// Hands `size` of the room over to `bytes`, which keep it wherever they go.
@@ -38,7 +45,7 @@ impl Buffer {
 impl Room for Buffer {
     async fn grow_to(&mut self, size: usize) -> Result<(), NoRoom> {
         let more = size.min(self.most).saturating_sub(self.size());
-        if size > SMALL && more > 0 && Box::pin(self.share.grow_a_step(more, PATIENCE)).await.is_err() {
+        if size > SMALL && more > 0 && Box::pin(self.share.grow_a_step(more, self.patience)).await.is_err() {
             count_overload("limits.max_buffered_bytes");
             return Err(NoRoom);
         }

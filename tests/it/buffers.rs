@@ -49,7 +49,7 @@ async fn impatiently<T>(rig: &Rig, requests: usize, work: impl Future<Output = T
         tokio::task::yield_now().await;
     }
     tokio::time::pause();
-    tokio::time::advance(Duration::from_secs(11)).await;
+    tokio::time::advance(Duration::from_secs(61)).await;
     tokio::time::resume();
     work.await
 }

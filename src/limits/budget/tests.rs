@@ -42,7 +42,8 @@ fn many_callers_cannot_give_one_upstream_everything() {
 fn one_caller_cannot_use_up_an_upstreams_part() {
     let budget = Budget::default();
     let mut held = fill(|| share(&budget, 1), |share| steps(share, 10));
-    while steps(held.last_mut().unwrap(), 10) {}
+    let leader = held.iter_mut().find(|share| share.leads).unwrap();
+    while steps(leader, 10) {}
     assert_eq!(budget.0.usage.lock().total, 700);
     assert!(steps(&mut share(&budget, 2), 50));
 }
@@ -56,6 +57,14 @@ fn of_many_shares_that_need_more_one_can_always_finish() {
         unfinished.retain_mut(|share| !steps(share, 250));
         assert!(unfinished.len() < before);
     }
+}
+
+#[test]
+fn a_slight_share_passes_a_slow_leader() {
+    let budget = Budget::default();
+    let mut large = [(); 4].map(|()| share(&budget, 1));
+    assert_eq!(large.each_mut().map(|share| steps(share, 100)), [true, true, true, false]);
+    assert_eq!(fill(|| share(&budget, 1), |share| steps(share, 10)).len(), 10);
 }
 
 #[tokio::test(start_paused = true)]
@@ -96,10 +105,10 @@ proptest! {
             prop_assert!(usage.total <= SIZE);
             prop_assert_eq!(usage.total, shares.iter().map(Share::amount).sum::<usize>());
             prop_assert_eq!(usage.total * 2, usage.by_holder.values().sum::<usize>());
-            prop_assert_eq!(usage.with_a_leader.len(), shares.iter().filter(|share| share.leads).count());
+            prop_assert_eq!(usage.leaders.len(), shares.iter().filter(|share| share.leads).count());
         }
         drop(shares);
         let usage = budget.0.usage.lock();
-        prop_assert!(usage.total == 0 && usage.by_holder.is_empty() && usage.with_a_leader.is_empty());
+        prop_assert!(usage.total == 0 && usage.by_holder.is_empty() && usage.leaders.is_empty());
     }
 }
