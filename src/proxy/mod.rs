@@ -15,6 +15,7 @@ mod mount;
 mod mounts;
 mod overload;
 mod platform;
+mod pulse;
 mod remote;
 pub(crate) mod stdio;
 mod strangers;

@@ -16,6 +16,7 @@ use tower::Service;
 use super::children::{Children, Clients, Launcher};
 use super::errand::{Errand, Kind};
 use super::overload::PATIENCE;
+use super::pulse::Pulses;
 use super::remote::Remote;
 use super::{SetupError, watchdog};
 use crate::config::Config;
@@ -34,6 +35,7 @@ struct Inner {
     transport: Transport,
     max_request_bytes: usize,
     timeout: Duration,
+    pulses: Pulses,
     max_concurrent_calls: usize,
     calls: Budget,
     /// Apart from the calls, which may be waiting for one of these.
@@ -69,11 +71,13 @@ impl Upstream {
         };
         // Masking an argument can make a request that the layer accepted a little longer.
         let max_request_bytes = settings.limits.max_request_bytes.saturating_mul(2);
+        let timeout = Duration::from_secs(upstream.timeout_seconds);
         Ok(Self(Arc::new(Inner {
             name: name.into(),
             transport,
             max_request_bytes,
-            timeout: Duration::from_secs(upstream.timeout_seconds),
+            timeout,
+            pulses: Pulses::new(timeout),
             max_concurrent_calls: upstream.max_concurrent_calls,
             calls: Budget::default(),
             notices: Budget::default(),
@@ -116,11 +120,14 @@ impl Service<Request<Body>> for Upstream {
 impl Inner {
     /// Sends a request within the upstream's budget and deadline.
     async fn respond(self: Arc<Self>, head: Parts, body: Bytes) -> Response<Body> {
-        let errand = Errand::of(&head, &body);
+        let (errand, pulse) = (Errand::of(&head, &body), self.pulses.of(&head));
         let budget = match errand.kind {
-            Kind::Listening => return self.send(head, body).await,
+            Kind::Listening => return pulse.listen_to(self.send(head, body).await),
             Kind::Call => &self.calls,
-            Kind::Notice => &self.notices,
+            Kind::Notice => {
+                pulse.beat();
+                &self.notices
+            }
         };
         let caller = head.extensions.get::<Caller>().map(|caller| Holder::Caller(caller.id()));
         let holder = caller.unwrap_or_else(|| Holder::Upstream(Arc::clone(&self.name)));
@@ -133,10 +140,15 @@ impl Inner {
             );
             return Overload::met("upstreams.max_concurrent_calls", reason).refusal(errand.id());
         }
-        let Ok(response) = timeout(self.timeout, self.send(head, body)).await else {
+        let response = tokio::select! {
+            biased;
+            response = self.send(head, body) => Some(response),
+            () = pulse.clone().silence() => None,
+        };
+        let Some(response) = response else {
             return self.give_up(&errand).response(StatusCode::GATEWAY_TIMEOUT, errand.id());
         };
-        watchdog::watch(response, self.timeout, move || {
+        watchdog::watch(pulse.clone().listen_to(response), pulse, move || {
             // The slot is taken for as long as the reply is watched.
             drop(slot);
             self.give_up(&errand).message(errand.id())
@@ -160,7 +172,9 @@ impl Inner {
         let (name, seconds) = (&self.name, self.timeout.as_secs());
         let silence = format!("The upstream `{name}` was silent for {seconds} s (timeout_seconds).");
         tracing::warn!("{silence}");
-        let reason = format!("{silence} The request was cancelled, but it may have run. Check before you repeat it.");
+        let reason = format!(
+            "{silence} The request was cancelled, but it may have run, or may yet. Check before you repeat it."
+        );
         Overload::met("upstreams.timeout_seconds", reason)
     }
 }

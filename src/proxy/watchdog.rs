@@ -2,34 +2,34 @@
 
 use std::pin::Pin;
 use std::task::{Context, Poll};
-use std::time::Duration;
 
 use axum::body::Body;
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use http::Response;
 use http_body::{Frame, SizeHint};
-use tokio::time::{Sleep, sleep};
 
+use super::pulse::Pulse;
 use crate::mcp::reply::is_event_stream;
 use crate::mcp::sse::Event;
 
-/// `give_up` is called after `timeout` of silence, and returns the answer that ends an event stream.
+/// `give_up` is called after a silence of the reply and of its `pulse`, and returns the answer that ends an event stream.
 pub(super) fn watch(
     response: Response<Body>,
-    timeout: Duration,
+    pulse: Pulse,
     give_up: impl FnOnce() -> String + Send + Unpin + 'static,
 ) -> Response<Body> {
     let line = is_event_stream(response.headers()).then_some(Line::Start);
-    response.map(|body| Body::new(Watched { body, line, timeout, deadline: None, give_up: Some(give_up) }))
+    response.map(|body| Body::new(Watched { body, line, pulse, deadline: None, give_up: Some(give_up) }))
 }
 
 struct Watched<F> {
     body: Body,
     /// `None` unless the body is an event stream.
     line: Option<Line>,
-    timeout: Duration,
+    pulse: Pulse,
     /// Set only when there is nothing to read, so that a slow client is not taken for a silent server.
-    deadline: Option<Pin<Box<Sleep>>>,
+    deadline: Option<BoxFuture<'static, ()>>,
     give_up: Option<F>,
 }
 
@@ -79,7 +79,7 @@ impl<F: FnOnce() -> String + Unpin> http_body::Body for Watched<F> {
             this.deadline = None;
             return polled;
         }
-        if this.deadline.get_or_insert_with(|| Box::pin(sleep(this.timeout))).as_mut().poll(cx).is_pending() {
+        if this.deadline.get_or_insert_with(|| Box::pin(this.pulse.clone().silence())).as_mut().poll(cx).is_pending() {
             return polled;
         }
         this.body = Body::empty();
@@ -101,9 +101,13 @@ impl<F: FnOnce() -> String + Unpin> http_body::Body for Watched<F> {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use futures_util::{StreamExt, stream};
     use http_body_util::BodyExt;
+    use tokio::time::sleep;
 
+    use super::super::pulse::Pulses;
     use super::*;
 
     /// What is read of a body that gives a chunk every 4 seconds and then stalls, with a timeout of 10.
@@ -114,7 +118,8 @@ mod tests {
         });
         let body = Body::from_stream(chunks.chain(stream::pending()));
         let response = Response::builder().header("content-type", media_type).body(body).unwrap();
-        let read = watch(response, Duration::from_secs(10), || "late".into()).into_body().collect().await;
+        let pulse = Pulses::new(Duration::from_secs(10)).of(&http::Request::new(()).into_parts().0);
+        let read = watch(response, pulse, || "late".into()).into_body().collect().await;
         Some(String::from_utf8(read.ok()?.to_bytes().into()).unwrap())
     }
 
