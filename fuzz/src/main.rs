@@ -18,6 +18,7 @@ mod mcp {
     pub(crate) mod json;
     mod names;
     pub(crate) mod request;
+    pub(crate) mod room;
     pub(crate) mod sse;
 
     use names::{code, meta, method};

@@ -1,31 +1,18 @@
 //! The framing of MCP on stdio: one message to a line.
 
-use std::time::Duration;
-
 use bytes::Bytes;
 use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
 
-use crate::limits::Share;
-
-/// Past this, a line takes a [`Turn`].
-const LONG_LINE_BYTES: usize = 1 << 20;
+use crate::mcp::room::{Room, Unmetered};
 
 /// Reads lines without ever holding more than the limit.
-pub(super) struct Lines<R> {
+pub(super) struct Lines<R, M = Unmetered> {
     reader: BufReader<R>,
     line: Vec<u8>,
     /// The line being read was reported as too long, and the rest of it is dropped.
     skipping: bool,
     max_bytes: usize,
-    turn: Option<Turn>,
-}
-
-/// One of a few turns to hold a long line, so that many readers can't each hold the longest at once.
-/// It is kept until the next line is asked for.
-pub(super) struct Turn {
-    pub(super) share: Share,
-    /// A line that gets no turn in this time counts as too long.
-    pub(super) patience: Duration,
+    room: M,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -33,26 +20,22 @@ pub(super) struct TooLong;
 
 impl<R: AsyncRead + Unpin> Lines<R> {
     pub(super) fn new(reader: R, max_bytes: usize) -> Self {
-        Self {
-            reader: BufReader::with_capacity(32 << 10, reader),
-            line: Vec::new(),
-            skipping: false,
-            max_bytes,
-            turn: None,
-        }
+        Self::within(reader, max_bytes, Unmetered)
     }
+}
 
-    pub(super) fn taking_turns(self, turn: Turn) -> Self {
-        Self { turn: Some(turn), ..self }
+impl<R: AsyncRead + Unpin, M: Room> Lines<R, M> {
+    /// A line keeps its `room` until the next is asked for. One that finds none counts as too long.
+    pub(super) fn within(reader: R, max_bytes: usize, room: M) -> Self {
+        let reader = BufReader::with_capacity(32 << 10, reader);
+        Self { reader, line: Vec::new(), skipping: false, max_bytes, room }
     }
 
     /// The next line that is not blank, trimmed. A read error ends the input like a closed pipe.
     /// Dropping this future loses nothing.
     pub(super) async fn next(&mut self) -> Option<Result<Bytes, TooLong>> {
         loop {
-            if let Some(turn) = self.turn.as_mut().filter(|_| self.line.is_empty()) {
-                turn.share.shrink_to(0);
-            }
+            self.room.shrink_to(self.line.len());
             let chunk = self.reader.fill_buf().await.unwrap_or_default();
             if chunk.is_empty() {
                 return self.take_line().map(Ok);
@@ -60,10 +43,7 @@ impl<R: AsyncRead + Unpin> Lines<R> {
             let newline = memchr::memchr(b'\n', chunk);
             let piece = &chunk[..newline.unwrap_or(chunk.len())];
             let length = self.line.len() + piece.len();
-            let mut overflows = !self.skipping && length > self.max_bytes;
-            if let Some(turn) = self.turn.as_mut().filter(|_| (self.line.len()..length).contains(&LONG_LINE_BYTES)) {
-                overflows |= turn.share.grow(1, turn.patience).await.is_err();
-            }
+            let overflows = !self.skipping && (length > self.max_bytes || self.room.grow_to(length).await.is_err());
             if overflows {
                 self.line = Vec::new();
             } else if !self.skipping {
@@ -132,21 +112,6 @@ mod tests {
     fn an_endless_line_is_refused_before_it_ends() {
         let refusal = Lines::new(tokio::io::repeat(b'x'), 100_000).next().now_or_never();
         assert_eq!(refusal, Some(Some(Err(TooLong))));
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn a_long_line_waits_for_its_turn_and_a_short_one_does_not() {
-        let (turns, holder) = (crate::limits::Budget::default(), crate::limits::Holder::Upstream("up".into()));
-        let text = format!("short\n{0}\n{0}\n", "x".repeat(2 * LONG_LINE_BYTES));
-        let [mut first, mut second] = [(); 2].map(|()| {
-            let turn = Turn { share: turns.share(1, holder.clone(), None), patience: Duration::from_secs(1) };
-            Lines::new(text.as_bytes(), usize::MAX).taking_turns(turn)
-        });
-        let is_read = |line: Option<Result<Bytes, TooLong>>| line.unwrap().is_ok();
-        assert!(is_read(first.next().await) && is_read(first.next().await));
-        assert!(is_read(second.next().await) && !is_read(second.next().await));
-        assert!(is_read(first.next().await) && first.next().await.is_none());
-        assert!(is_read(second.next().await));
     }
 
     #[test]

@@ -23,6 +23,7 @@ use super::outbox::Outbox;
 use super::sharing::{self, Sharing};
 use super::stream::{Inbox, Parcel};
 use super::switchboard::Switchboard;
+use super::turn::Turn;
 use super::{Rejection, roots};
 use crate::identity::CallerId;
 use crate::limits::Share;
@@ -190,7 +191,12 @@ impl Child {
         }
     }
 
-    async fn read_until_exit(&self, stdout: Lines<ChildStdout>, group: &mut ProcessGroup, answered: &Notify) -> String {
+    async fn read_until_exit(
+        &self,
+        stdout: Lines<ChildStdout, Turn>,
+        group: &mut ProcessGroup,
+        answered: &Notify,
+    ) -> String {
         let mut reading = std::pin::pin!(self.read(stdout, answered));
         let status = tokio::select! {
             () = &mut reading => timeout(LAST_WORDS, group.wait()).await.ok().flatten(),
@@ -203,7 +209,7 @@ impl Child {
         status.map_or("closed its output".into(), |status| format!("ended ({status})"))
     }
 
-    async fn read(&self, mut stdout: Lines<ChildStdout>, answered: &Notify) {
+    async fn read(&self, mut stdout: Lines<ChildStdout, Turn>, answered: &Notify) {
         while let Some(next) = stdout.next().await {
             let parcels = match next {
                 Ok(next) => self.sort(&next, answered),

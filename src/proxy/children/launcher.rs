@@ -10,9 +10,10 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::budgets::Budgets;
 use super::log::UpstreamLog;
+use super::turn::Turn;
 use crate::config::Config;
 use crate::identity::CallerId;
-use crate::proxy::lines::{Lines, Turn};
+use crate::proxy::lines::Lines;
 use crate::proxy::platform::{INHERITED_VARIABLES, Pipes, ProcessGroup, TRUST_VARIABLES};
 use crate::settings::{Limits, UpstreamSettings};
 
@@ -32,7 +33,7 @@ pub(in crate::proxy) struct Launcher {
 pub(super) struct Process<'a> {
     pub(super) group: ProcessGroup,
     pub(super) stdin: ChildStdin,
-    pub(super) stdout: Lines<ChildStdout>,
+    pub(super) stdout: Lines<ChildStdout, Turn>,
     /// Held until the process has been reaped.
     pub(super) place: SemaphorePermit<'a>,
 }
@@ -63,7 +64,7 @@ impl Launcher {
         })?;
         tokio::spawn(Arc::clone(&self.log).copy(stderr));
         let turn = Turn { share: self.budgets.account(caller).long_lines(), patience: self.timeout() };
-        let stdout = Lines::new(stdout, self.limits.max_message_bytes).taking_turns(turn);
+        let stdout = Lines::within(stdout, self.limits.max_message_bytes, turn);
         Ok(Process { group, stdin, stdout, place })
     }
 

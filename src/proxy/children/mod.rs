@@ -23,6 +23,7 @@ mod stream;
 mod switchboard;
 #[cfg(all(test, unix))]
 mod tests;
+mod turn;
 
 use std::sync::Arc;
 use std::time::Duration;
