@@ -67,10 +67,13 @@ impl Guard {
         if message.as_ref().is_some_and(|message| message.method == method::LIST_TOOLS) {
             Box::pin(view::survey_on_first_use(&exchange, &head, &gate)).await;
         }
-        let cleared = admit(&mut exchange, &claim, (head, &body, message.as_ref()), &gate).await?;
+        let mut cleared = admit(&mut exchange, &claim, (head, &body, message.as_ref()), &gate).await?;
+        if let Some(message) = message.as_ref().filter(|_| exchange.server.is_upstream) {
+            cleared.describe(message);
+        }
 
-        let inspector = Inspector::new(exchange, claim, message.as_ref());
-        // The tool may take long. From here on the request takes room only while the server's side holds it.
+        let inspector = Inspector::new(exchange, claim, &body, message.as_ref());
+        // The tool may take long. From here on a large request takes room only while the server's side holds it.
         drop(message);
         drop(json);
         drop((body, buffer));

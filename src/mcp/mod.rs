@@ -36,6 +36,28 @@ pub(crate) struct Overload {
     pub(crate) reason: String,
 }
 
+/// A request extension with what a transport's budgets and deadline must know of the message.
+#[derive(Clone, Default)]
+#[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only the proxy has transports"))]
+pub(crate) struct Outline {
+    /// As it was written. Only a request has one.
+    pub(crate) id: Option<Box<str>>,
+    /// It waits for something to happen.
+    pub(crate) listens: bool,
+    /// Closing its response does not cancel it.
+    pub(crate) takes_cancellation: bool,
+}
+
+impl Outline {
+    pub(crate) fn of(message: &request::Message<'_>) -> Self {
+        Self {
+            id: message.raw_id().map(Into::into),
+            listens: matches!(&*message.method, method::LISTEN | "tasks/result"),
+            takes_cancellation: message.era == request::Era::Session && message.method != method::INITIALIZE,
+        }
+    }
+}
+
 /// Starts the ids of the requests that the guard makes among a client's own.
 pub(crate) const OWN_ID: &str = "mcp-guard-";
 

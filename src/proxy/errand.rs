@@ -5,8 +5,8 @@ use http::request::Parts;
 use http::{HeaderValue, Method};
 
 use crate::mcp::json::{Document, Strictness};
-use crate::mcp::request::{Era, Message};
-use crate::mcp::{header, method};
+use crate::mcp::request::Message;
+use crate::mcp::{Outline, header, method};
 
 pub(super) struct Errand {
     pub(super) kind: Kind,
@@ -26,20 +26,19 @@ pub(super) enum Kind {
 }
 
 impl Errand {
-    pub(super) fn of(head: &Parts, body: &[u8]) -> Self {
-        let document = Document::from_bytes(body, Strictness::STORED).ok();
-        let message = document.as_ref().and_then(|document| Message::read(document.root(), &head.headers).ok());
-        let Some(request) = message.filter(|message| message.id.is_some()) else {
-            let kind = if head.method == Method::GET { Kind::Listening } else { Kind::Notice };
-            return Self { kind, id: None, head: None };
+    pub(super) fn of(head: &mut Parts, body: &[u8]) -> Self {
+        let outline = head.extensions.remove().or_else(|| {
+            let document = Document::from_bytes(body, Strictness::STORED).ok()?;
+            Some(Outline::of(&Message::read(document.root(), &head.headers).ok()?))
+        });
+        let Outline { id, listens, takes_cancellation } = outline.unwrap_or_default();
+        let kind = match id {
+            None if head.method == Method::GET => Kind::Listening,
+            None => Kind::Notice,
+            Some(_) if listens => Kind::Listening,
+            Some(_) => Kind::Call,
         };
-        let listens = matches!(&*request.method, method::LISTEN | "tasks/result");
-        let takes_notification = request.era == Era::Session && request.method != method::INITIALIZE;
-        Self {
-            kind: if listens { Kind::Listening } else { Kind::Call },
-            id: request.raw_id().map(Into::into),
-            head: takes_notification.then(|| head.clone().into()),
-        }
+        Self { head: (kind == Kind::Call && takes_cancellation).then(|| head.clone().into()), kind, id }
     }
 
     pub(super) fn id(&self) -> Option<&str> {

@@ -119,8 +119,8 @@ impl Service<Request<Body>> for Upstream {
 
 impl Inner {
     /// Sends a request within the upstream's budget and deadline.
-    async fn respond(self: Arc<Self>, head: Parts, body: Bytes) -> Response<Body> {
-        let (errand, pulse) = (Errand::of(&head, &body), self.pulses.of(&head));
+    async fn respond(self: Arc<Self>, mut head: Parts, body: Bytes) -> Response<Body> {
+        let (errand, pulse) = (Errand::of(&mut head, &body), self.pulses.of(&head));
         let budget = match errand.kind {
             Kind::Listening => return pulse.listen_to(self.send(head, body).await),
             Kind::Call => &self.calls,

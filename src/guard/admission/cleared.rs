@@ -9,6 +9,8 @@ use super::recorded::Recorded;
 use super::reserved::Spent;
 use crate::audit::{Outcome, RecordId};
 use crate::guard::claim::Claim;
+use crate::mcp::Outline;
+use crate::mcp::request::Message;
 
 pub(in crate::guard) struct Cleared {
     head: Parts,
@@ -32,6 +34,11 @@ impl Cleared {
 
     pub(in crate::guard) fn is_call(&self) -> bool {
         matches!(self.content, Content::Call(_))
+    }
+
+    /// Spares an upstream's transport a second reading of the body.
+    pub(in crate::guard) fn describe(&mut self, message: &Message<'_>) {
+        self.head.extensions.insert(Outline::of(message));
     }
 
     /// From here on the call counts as having run.

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use http::StatusCode;
 
 use super::call::Call;
 use crate::guard::refusal::{Cause, Refusal};
 use crate::key::{Key, PartialFingerprint};
 use crate::mcp::code;
-use crate::mcp::json::{Json, Kind as JsonKind};
+use crate::mcp::json::{Document, Json, Kind as JsonKind, Strictness};
 use crate::mcp::request::Message;
 use crate::ownership::{Kind, Origin, Owned};
 use crate::policy::Code;
@@ -17,19 +18,41 @@ use crate::reservation::Reservation;
 /// After this many legs, the next needs quota and approval like a new call.
 const MOST_LEGS: u32 = 16;
 
-/// What all legs of a call have in common, as a digest, so that an open call need not keep its request.
-pub(in crate::guard) struct Leg(PartialFingerprint);
+/// An open call keeps a request of up to this size. Few calls are continued, so most never need its digest.
+const LARGEST_KEPT: usize = 128 << 10;
+
+/// What all legs of a call have in common.
+pub(in crate::guard) enum Leg {
+    Kept { method: Box<str>, name: Box<str>, arguments: Bytes },
+    Digested(Box<PartialFingerprint>),
+}
 
 impl Leg {
-    pub(in crate::guard) fn of(call: &Message<'_>, key: &Key) -> Self {
-        let (name, arguments) = (call.name().unwrap_or_default(), canonical(call.arguments()));
-        Self(key.begin_fingerprint(&[b"continuation 1", call.method.as_bytes(), name.as_bytes(), arguments.as_bytes()]))
+    /// `call` was read from `body`.
+    pub(in crate::guard) fn of(call: &Message<'_>, body: &Bytes, key: &Key) -> Self {
+        let name = call.name().unwrap_or_default();
+        if body.len() > LARGEST_KEPT {
+            return Self::Digested(digest((&call.method, &name), call.arguments(), key).into());
+        }
+        let arguments = call.arguments().map(|it| body.slice_ref(it.raw().as_bytes())).unwrap_or_default();
+        Self::Kept { method: (&*call.method).into(), name: (&*name).into(), arguments }
     }
 
     /// What the next leg is known by, given the state that the server handed out.
-    pub(in crate::guard) fn continuation_id(&self, state: Option<Json<'_>>) -> String {
-        self.0.finish(&[canonical(state.filter(|state| state.kind() != JsonKind::Null)).as_bytes()])
+    pub(in crate::guard) fn continuation_id(&self, state: Option<Json<'_>>, key: &Key) -> String {
+        let state = canonical(state.filter(|state| state.kind() != JsonKind::Null));
+        match self {
+            Self::Digested(digest) => digest.finish(&[state.as_bytes()]),
+            Self::Kept { method, name, arguments } => {
+                let arguments = Document::from_bytes(arguments, Strictness::STORED).ok();
+                digest((method, name), arguments.as_ref().map(Document::root), key).finish(&[state.as_bytes()])
+            }
+        }
     }
+}
+
+fn digest((method, name): (&str, &str), arguments: Option<Json<'_>>, key: &Key) -> PartialFingerprint {
+    key.begin_fingerprint(&[b"continuation 1", method.as_bytes(), name.as_bytes(), canonical(arguments).as_bytes()])
 }
 
 fn canonical(value: Option<Json<'_>>) -> String {
@@ -43,12 +66,13 @@ pub(super) struct Continuation {
 }
 
 impl Continuation {
-    pub(super) async fn of(Call { exchange, message, .. }: &Call<'_>) -> Result<Option<Self>, Box<Refusal>> {
+    pub(super) async fn of(Call { exchange, message, body, .. }: &Call<'_>) -> Result<Option<Self>, Box<Refusal>> {
         let state = message.param("requestState").filter(|state| state.kind() != JsonKind::Null);
         if state.is_none() && message.param("inputResponses").is_none() {
             return Ok(None);
         }
-        let id = Leg::of(message, &exchange.store().key).continuation_id(state);
+        let key = &exchange.store().key;
+        let id = Leg::of(message, body, key).continuation_id(state, key);
         let owned = exchange.owned(Kind::Continuation, id.as_bytes());
         exchange.guard.0.reservations.refunded().await;
         match exchange.origin_of(owned).await? {

@@ -48,11 +48,11 @@ pub(super) struct Inspector {
 }
 
 impl Inspector {
-    pub(super) fn new(exchange: Exchange, claim: Claim, message: Option<&Message<'_>>) -> Self {
+    pub(super) fn new(exchange: Exchange, claim: Claim, body: &Bytes, message: Option<&Message<'_>>) -> Self {
         let may_continue = |call: &&Message<'_>| {
             call.era == Era::Stateless && matches!(call.ask, Ask::Tool(_) | Ask::Resource(_) | Ask::Prompt(_))
         };
-        let leg = message.filter(may_continue).map(|call| Leg::of(call, &exchange.store().key));
+        let leg = message.filter(may_continue).map(|call| Leg::of(call, body, &exchange.store().key));
         Self { asked: Moment::now(&exchange), exchange, claim, leg }
     }
 

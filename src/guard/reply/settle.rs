@@ -76,7 +76,7 @@ async fn begin_task(exchange: &Exchange, id: &str, running: Option<&Running>) ->
 }
 
 async fn expect_continuation(exchange: &Exchange, leg: &Leg, reply: Reply<'_>, running: &Running) -> Result<()> {
-    let id = leg.continuation_id(reply.result.and_then(|result| result.get("requestState")));
+    let id = leg.continuation_id(reply.result.and_then(|result| result.get("requestState")), &exchange.store().key);
     exchange.guard.0.owners.begin(exchange.owned(Kind::Continuation, id.as_bytes()), &running.origin).await
 }
 

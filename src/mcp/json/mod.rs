@@ -141,19 +141,39 @@ impl<'a> Json<'a> {
         text
     }
 
-    fn children(self, of: Kind) -> impl Iterator<Item = Json<'a>> {
+    #[inline]
+    fn children(self, of: Kind) -> Children<'a> {
         let (document, is_container) = (self.document, self.kind() == of);
-        let (mut at, mut index) = (self.node.start + 1, self.inside);
-        std::iter::from_fn(move || {
-            let child = match document.is_sparse {
-                _ if !is_container => None,
-                true => document.value_from(at as usize, index),
-                false if index == self.node.next => None,
-                false => Some(Json { document, node: document.nodes[index as usize], inside: index + 1 }),
-            }?;
-            (at, index) = (child.node.end, child.node.next);
-            Some(child)
-        })
+        let end = if is_container && !document.is_sparse { self.node.next } else { self.inside };
+        let sparse_at = (is_container && document.is_sparse).then_some(self.node.start + 1);
+        Children { document, index: self.inside, end, sparse_at }
+    }
+}
+
+/// The values directly inside a container.
+struct Children<'a> {
+    document: &'a Document<'a>,
+    index: u32,
+    /// Where their nodes end, if each has one.
+    end: u32,
+    /// Where in the text to go on, if not.
+    sparse_at: Option<u32>,
+}
+
+impl<'a> Iterator for Children<'a> {
+    type Item = Json<'a>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Json<'a>> {
+        let Self { document, index, end, sparse_at } = *self;
+        if index < end {
+            let node = document.nodes[index as usize];
+            self.index = node.next;
+            return Some(Json { document, node, inside: index + 1 });
+        }
+        let child = document.value_from(sparse_at? as usize, index)?;
+        (self.sparse_at, self.index) = (Some(child.node.end), child.node.next);
+        Some(child)
     }
 }
 

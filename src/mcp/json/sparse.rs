@@ -43,6 +43,8 @@ fn add_value(text: &[u8], start: usize, worth: usize, nodes: &mut Vec<Node>) -> 
 
 impl Document<'_> {
     /// The first value from byte `at` on, unless its container ends first. No node before `index` starts there.
+    #[cold]
+    #[inline(never)]
     pub(super) fn value_from(&self, at: usize, mut index: u32) -> Option<Json<'_>> {
         let text = self.text.as_bytes();
         let indexed = |at, index| self.nodes.get(index as usize).filter(|node| node.start as usize == at);
