@@ -120,7 +120,7 @@ async fn more_replies_than_fit_take_turns() {
 }
 
 #[tokio::test]
-async fn an_open_call_does_not_keep_its_request() {
+async fn an_open_call_does_not_keep_a_large_request() {
     let rig = rig(false).await;
     let mock = rig.server.clone();
     let server = tower::service_fn(move |request: Request<Body>| {
@@ -136,7 +136,7 @@ async fn an_open_call_does_not_keep_its_request() {
     let bob = Client::new(rig.guard.layer().layer(server)).token("token-of-bob");
     let mut open = Vec::new();
     for _ in 0..80 {
-        let request = Arc::<[u8]>::from(call(&bob, json!({ "text": " ".repeat(LARGE) })).into_bytes());
+        let request = Arc::<[u8]>::from(call(&bob, json!({ "text": " ".repeat(LARGE * 2) })).into_bytes());
         open.push(bob.send(Method::POST, "/mcp", Bytes::from_owner(Arc::clone(&request))).await);
         assert_eq!((open.last().unwrap().status(), Arc::strong_count(&request)), (StatusCode::OK, 1));
     }
