@@ -24,7 +24,7 @@ decision = "deny"
 #[tokio::main]
 async fn main() -> Result {
     let (folder, refunds) = (tempfile::tempdir()?, Runs::default());
-    let guard = open_guard(&folder, "").await?;
+    let guard = open_guard(&folder, "version = 1").await?;
     let agent = connect(&guard, Shop(refunds.clone()), None).await?;
 
     println!("With no rules, every refund runs.");
