@@ -32,10 +32,10 @@ impl Leg {
     pub(in crate::guard) fn of(call: &Message<'_>, body: &Bytes, key: &Key) -> Self {
         let name = call.name().unwrap_or_default();
         if body.len() > LARGEST_KEPT {
-            return Self::Digested(digest((&call.method, &name), call.arguments(), key).into());
+            return Self::Digested(digest((&call.method, name), call.arguments(), key).into());
         }
         let arguments = call.arguments().map(|it| body.slice_ref(it.raw().as_bytes())).unwrap_or_default();
-        Self::Kept { method: (&*call.method).into(), name: (&*name).into(), arguments }
+        Self::Kept { method: call.method.as_ref().into(), name: name.into(), arguments }
     }
 
     /// What the next leg is known by, given the state that the server handed out.
