@@ -3,9 +3,8 @@
 use std::io::{self, Write};
 use std::path::Path;
 
+use aws_lc_rs::hmac;
 use aws_lc_rs::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
-use hmac::{Hmac, KeyInit, Mac};
-use sha2::digest::Update;
 use sha2::{Digest as _, Sha256};
 
 use crate::error::{Error, Result};
@@ -18,17 +17,17 @@ const FILE_PREFIX: &str = "mcpg_key1";
 /// Separate keys for each use, all derived from the one in the key file.
 #[derive(Clone)]
 pub(crate) struct Key {
-    master: Hmac<Sha256>,
-    fingerprints: Hmac<Sha256>,
-    trail: Hmac<Sha256>,
+    master: hmac::Key,
+    fingerprints: hmac::Key,
+    trail: hmac::Key,
 }
 
-pub(crate) struct PartialFingerprint(Hmac<Sha256>);
+pub(crate) struct PartialFingerprint(hmac::Context);
 
 impl PartialFingerprint {
     /// What [`Key::fingerprint`] gives for the earlier parts followed by these.
     pub(crate) fn finish(&self, parts: &[&[u8]]) -> String {
-        hex::encode(mac(&self.0, parts))
+        hex::encode(finish(self.0.clone(), parts))
     }
 }
 
@@ -91,7 +90,9 @@ impl Key {
 
     /// A fingerprint whose last parts are not known yet.
     pub(crate) fn begin_fingerprint(&self, parts: &[&[u8]]) -> PartialFingerprint {
-        PartialFingerprint(feed(self.fingerprints.clone(), parts))
+        let mut context = hmac::Context::with_key(&self.fingerprints);
+        feed(parts, |bytes| context.update(bytes));
+        PartialFingerprint(context)
     }
 
     /// A digest that nobody without the key can make.
@@ -114,7 +115,7 @@ impl Key {
     }
 
     fn derive(secret: &Digest) -> Self {
-        let keyed = |key: &Digest| Hmac::new_from_slice(key).expect("HMAC takes a key of any length");
+        let keyed = |key: &Digest| hmac::Key::new(hmac::HMAC_SHA256, key);
         let master = keyed(secret);
         Self {
             fingerprints: keyed(&mac(&master, &[b"fingerprints"])),
@@ -130,7 +131,9 @@ impl Key {
 
 /// SHA-256 of several values.
 pub(crate) fn digest(parts: &[&[u8]]) -> Digest {
-    feed(Sha256::new(), parts).finalize().into()
+    let mut hasher = Sha256::new();
+    feed(parts, |bytes| hasher.update(bytes));
+    hasher.finalize().into()
 }
 
 pub(crate) fn random<const N: usize>() -> [u8; N] {
@@ -139,17 +142,21 @@ pub(crate) fn random<const N: usize>() -> [u8; N] {
     bytes
 }
 
-fn mac(key: &Hmac<Sha256>, parts: &[&[u8]]) -> Digest {
-    feed(key.clone(), parts).finalize().into_bytes().into()
+fn mac(key: &hmac::Key, parts: &[&[u8]]) -> Digest {
+    finish(hmac::Context::with_key(key), parts)
+}
+
+fn finish(mut context: hmac::Context, parts: &[&[u8]]) -> Digest {
+    feed(parts, |bytes| context.update(bytes));
+    context.sign().as_ref().try_into().expect("SHA-256 gives 32 bytes")
 }
 
 /// Each part goes in after its length, so that no two lists of parts give the same bytes.
-fn feed<H: Update>(mut hasher: H, parts: &[&[u8]]) -> H {
+fn feed(parts: &[&[u8]], mut update: impl FnMut(&[u8])) {
     for part in parts {
-        hasher.update(&(part.len() as u32).to_be_bytes());
-        hasher.update(part);
+        update(&(part.len() as u32).to_be_bytes());
+        update(part);
     }
-    hasher
 }
 
 fn failure(path: &Path, what: &str, detail: impl std::fmt::Display) -> Error {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use sea_orm::sea_query::{Expr, Query};
-use sea_orm::{ColumnTrait, ConnectionTrait, EntityName, EntityTrait, Iterable, QueryFilter, Statement, Value};
+use sea_orm::{ColumnTrait, EntityName, EntityTrait, Iterable, QueryFilter, Value};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, timeout_at};
 
@@ -54,7 +54,7 @@ pub(super) struct Writer {
     /// A failure that the jobs queued behind it have yet to hear of.
     fresh_failure: Option<Error>,
     /// The SQL for each number of rows.
-    statements: HashMap<usize, String>,
+    statements: HashMap<usize, Arc<str>>,
 }
 
 impl Writer {
@@ -168,15 +168,15 @@ impl Writer {
         let (now, connections) = (self.horizon.not_before(self.store.clock.now()), self.store.connections());
         let (chain, backend) =
             (Chain::fit_for(&mut self.chain, connections.serial, now), connections.fast.get_database_backend());
-        let sql = self.statements.entry(rows.len()).or_insert_with_key(|&count| backend.build(&insert(count)).sql);
+        let sql =
+            self.statements.entry(rows.len()).or_insert_with_key(|&count| backend.build(&insert(count)).sql.into());
         let (mut ids, mut values) = (Vec::with_capacity(rows.len()), Vec::with_capacity(rows.len() * COLUMNS));
         for mut row in rows {
             ids.push(chain.append(&mut row, now, &self.store.key));
             values.extend(into_values(row));
         }
-        let statement = Statement { sql: sql.clone(), values: Some(sea_orm::Values(values)), db_backend: backend };
-        let written = timely(async { Ok(connections.fast.execute_raw(statement).await?) }).await;
-        self.note(written.and_then(|_| self.store.confirm(&connections)), connections.serial).map(|()| ids)
+        let written = timely(connections.write_records(sql, values)).await;
+        self.note(written.and_then(|()| self.store.confirm(&connections)), connections.serial).map(|()| ids)
     }
 
     fn note(&mut self, written: Result<()>, serial: u64) -> Result<()> {

@@ -12,7 +12,7 @@ use super::probe::{self, Route, SEE_THE_LOG};
 use super::{Options, Outcome};
 use crate::config::Needs;
 use crate::mcp::client::Client;
-use crate::{Guard, Query, proxy};
+use crate::{Guard, PinnedTool, Query, proxy};
 
 /// A name that no server has.
 const NO_SUCH_TOOL: &str = "mcp-guard.smoke-test";
@@ -87,11 +87,8 @@ impl Trial<'_> {
 
     async fn list(&mut self, client: &Client<'_>) -> Result<(), String> {
         let shown = probe::count_tools(client).await?;
-        let known = self.guard.tools().await.map_err(|error| error.to_string())?;
-        let waiting = known
-            .iter()
-            .filter(|tool| tool.server == self.upstream && tool.quarantined && tool.awaits_review())
-            .count();
+        let is_waiting = |tool: &PinnedTool| tool.server == self.upstream && tool.quarantined && tool.awaits_review();
+        let (waiting, _) = self.guard.find_tools(is_waiting, 0).await.map_err(|error| error.to_string())?;
         let sees = format!("{} sees {}", self.agent.unwrap_or("a caller"), count(shown, "tool"));
         let review = format!("{sees}; {waiting} more await review: see `{} tools status`", self.options.program());
         match (shown, waiting) {

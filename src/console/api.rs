@@ -1,12 +1,14 @@
 //! The JSON API. Each route is one call to the guard.
 
+use std::future::ready;
 use std::sync::Arc;
 
-use axum::body::Bytes;
+use axum::body::{Body, Bytes};
 use axum::extract::{FromRequest, FromRequestParts, Path, Query, Request, State};
 use axum::response::IntoResponse;
 use axum::routing::{get, post};
 use axum::{Extension, Router};
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use http::Uri;
 use http::header::CONTENT_TYPE;
 use http::request::Parts;
@@ -20,6 +22,7 @@ use super::gate::{Answer, Operator, Problem};
 use super::{Console, Shared};
 use crate::audit::RecordId;
 use crate::console::views::{Range, Search};
+use crate::error::{Error, Result};
 use crate::guard::{Call, Guard};
 use crate::identity::{IssuedToken, NewToken};
 use crate::policy::Decision;
@@ -43,7 +46,7 @@ pub(super) fn routes() -> Router<Arc<Console>> {
         .route("/approvals/{id}", get(async |c: Shared, id: Id| reply(c.guard.ticket(&id).await?)))
         .route("/approvals/{id}/approve", post(approve))
         .route("/approvals/{id}/reject", post(reject))
-        .route("/tools", get(async |c: Shared| reply(c.guard.tools().await?)))
+        .route("/tools", get(async |c: Shared| reply_in_pages(c.guard.tool_pages()).await))
         .route("/tools/{id}", get(async |c: Shared, id: Id| reply(c.guard.tool_diff(&id).await?)))
         .route("/tools/{id}/history", get(async |c: Shared, id: Id| reply(c.guard.tool_history(&id, EVENTS).await?)))
         .route("/tools/{id}/trust", post(trust_tool))
@@ -65,6 +68,22 @@ pub(super) fn routes() -> Router<Arc<Console>> {
 pub(super) fn reply(value: impl Serialize) -> Answer {
     let json = serde_json::to_string(&value).map_err(Problem::internal)?;
     Ok(([(CONTENT_TYPE, "application/json")], inert_json(&json).into_owned()).into_response())
+}
+
+/// One JSON array, of which only a page is in memory at a time. A failure after the first page breaks it off.
+async fn reply_in_pages<T: Serialize + Send + 'static>(
+    mut pages: impl Stream<Item = Result<Vec<T>>> + Send + Unpin + 'static,
+) -> Answer {
+    let (first, mut is_first_item) = (pages.try_next().await?, true);
+    let items = stream::iter(first).map(Ok).chain(pages).map(move |page| {
+        page?.iter().try_fold(String::new(), |text, item| {
+            let comma = if std::mem::take(&mut is_first_item) { "" } else { "," };
+            Ok::<_, Error>(text + comma + &inert_json(&serde_json::to_string(item)?))
+        })
+    });
+    let bracket = |text: &str| stream::once(ready(Ok(text.to_owned())));
+    Ok(([(CONTENT_TYPE, "application/json")], Body::from_stream(bracket("[").chain(items).chain(bracket("]"))))
+        .into_response())
 }
 
 /// A JSON body. None counts as `{}`.

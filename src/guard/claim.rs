@@ -1,10 +1,10 @@
 //! What an open request occupies: one of its caller's slots and, in the session era, its id.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::{Arc, OnceLock};
 
-use http::{HeaderValue, StatusCode};
+use foldhash::HashMap;
+use http::StatusCode;
 use parking_lot::Mutex;
 use quick_cache::sync::Cache;
 use tokio::sync::SetOnce;
@@ -16,9 +16,9 @@ use super::running::Running;
 use crate::audit::{Outcome, Status};
 use crate::key::{self, Digest};
 use crate::limits::Slot;
-use crate::mcp::code;
 use crate::mcp::json::Json;
 use crate::mcp::request::{Ask, Era, Message, id_text};
+use crate::mcp::{Cancellable, code};
 use crate::ownership::Kind;
 use crate::policy::Code;
 
@@ -126,6 +126,12 @@ impl OpenCall {
     }
 }
 
+impl Cancellable for OpenCall {
+    fn is_cancelled(&self) -> bool {
+        self.cancelled.initialized()
+    }
+}
+
 impl OpenCalls {
     /// The call in this session that has this id and no answer yet.
     pub(super) fn find(&self, exchange: &Exchange, id: Json<'_>) -> Option<Arc<OpenCall>> {
@@ -164,6 +170,5 @@ fn protocol_error(status: StatusCode, code: i32, text: &str) -> Box<Refusal> {
 }
 
 fn key_of(exchange: &Exchange, id: Json<'_>) -> Option<Digest> {
-    let session = exchange.session.as_ref().map_or(&b""[..], HeaderValue::as_bytes);
-    Some(key::digest(&[&exchange.caller.id().0, exchange.server.name.as_bytes(), session, id_text(id)?.as_bytes()]))
+    Some(key::digest(&[&exchange.own_session().digest, id_text(id)?.as_bytes()]))
 }

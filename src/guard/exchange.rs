@@ -1,6 +1,6 @@
 //! Who asks which server for what. Each later step reads this, and keeps its own state elsewhere.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use http::request::Parts;
 use http::{HeaderValue, Method};
@@ -27,6 +27,7 @@ pub(super) struct Exchange {
     pub(super) purpose: Purpose,
     pub(super) era: Era,
     pub(super) session: Option<HeaderValue>,
+    own_session: OnceLock<Owned>,
     /// The request's id, as it was written.
     pub(super) id: Option<Box<str>>,
     pub(super) span: Span,
@@ -79,6 +80,7 @@ impl Exchange {
         };
         Self {
             session: head.headers.get(header::SESSION_ID).cloned(),
+            own_session: OnceLock::new(),
             id: message.and_then(Message::raw_id).map(Into::into),
             span: message.map_or_else(Span::none, |message| {
                 request_span(message, &head.headers, (&server.name, &caller), &config)
@@ -126,7 +128,9 @@ impl Exchange {
 
     /// A server that gives out no session ids has one session for each caller.
     pub(super) fn own_session(&self) -> Owned {
-        self.owned(Kind::Session, self.session.as_ref().map_or(b"", HeaderValue::as_bytes))
+        *self
+            .own_session
+            .get_or_init(|| self.owned(Kind::Session, self.session.as_ref().map_or(b"", HeaderValue::as_bytes)))
     }
 
     pub(super) async fn origin_of(&self, owned: Owned) -> Result<Option<Arc<Origin>>> {

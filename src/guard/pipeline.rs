@@ -21,6 +21,7 @@ use super::request::{Route, read_body, read_json, read_message, route};
 use super::{Guard, Server, view};
 use crate::config::Config;
 use crate::error::Error;
+use crate::limits::Buffer;
 use crate::mcp::method;
 use crate::mcp::request::Message;
 use crate::mcp::room::{SMALL, Unmetered};
@@ -57,7 +58,11 @@ impl Guard {
         let caller = self.identify(&mut head, &config, &server).await?;
 
         let mut buffer = self.buffer(&config, &caller, &server);
-        let (body, size) = read_body(&head, body, &mut buffer, &config).await?;
+        let read = read_body(&head, body, &mut buffer, &config).await;
+        if buffer.was_refused() {
+            self.count_turned_away(&caller, Buffer::LIMIT);
+        }
+        let (body, size) = read?;
         let body = buffer.attach(body, size);
         let json = read_json(&head, &body, &config)?;
         let message = read_message(&head, json.as_ref())?;
@@ -69,7 +74,7 @@ impl Guard {
         }
         let mut cleared = admit(&mut exchange, &claim, (head, &body, message.as_ref()), &gate).await?;
         if let Some(message) = message.as_ref().filter(|_| exchange.server.is_upstream) {
-            cleared.describe(message);
+            cleared.describe(message, &claim);
         }
 
         let inspector = Inspector::new(exchange, claim, &body, message.as_ref());

@@ -35,7 +35,12 @@ pub(super) struct Running {
 
 impl Running {
     /// `is_listed` says that the server has listed a tool of this name.
-    pub(super) fn new(exchange: &Exchange, question: &Question<'_>, is_listed: bool, origin: Origin) -> Self {
+    pub(super) fn new(
+        exchange: &Exchange,
+        (question, stored_name): (&Question<'_>, &str),
+        is_listed: bool,
+        origin: Origin,
+    ) -> Self {
         let Exchange { guard, config, span, .. } = exchange;
         let clock = guard.store().clock.clone();
         Self {
@@ -47,7 +52,7 @@ impl Running {
             version: None,
             observed: guard.0.meters.observe(question, is_listed, config, span),
             labels: config.policy().context.labels_added_by(question.kind, question.target()).cloned().collect(),
-            names: Mutex::new(Some(stored_names(exchange, question.name))),
+            names: Mutex::new(Some(stored_names(exchange, stored_name))),
             trail: Arc::clone(&guard.0.trail),
             clock,
         }
@@ -99,10 +104,10 @@ impl Running {
     }
 }
 
-pub(super) fn stored_names(exchange: &Exchange, tool: &str) -> Names {
+pub(super) fn stored_names(exchange: &Exchange, stored_name: &str) -> Names {
     Names {
         agent: exchange.caller.agent().map(Into::into),
         server: Some(exchange.server.name.clone()),
-        tool: Some(exchange.config.redactor().storable(tool, LONGEST_NAME).into()),
+        tool: Some(stored_name.into()),
     }
 }

@@ -7,7 +7,7 @@ mod jws;
 mod jwt;
 mod tokens;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use futures_util::future::BoxFuture;
 use http::HeaderMap;
@@ -38,6 +38,10 @@ pub(crate) struct LocalAgent(pub(crate) Option<String>);
 /// are still answered then, but no held call may run.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Departure(pub(crate) tokio_util::sync::CancellationToken);
+
+/// A request extension through which a listener learns whose request it was.
+#[derive(Clone, Default)]
+pub(crate) struct Recognition(pub(crate) Arc<OnceLock<CallerId>>);
 
 pub(crate) type Resolver = Box<dyn Fn(Parts) -> BoxFuture<'static, Option<Caller>> + Send + Sync>;
 

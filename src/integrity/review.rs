@@ -1,11 +1,12 @@
 //! What a person sees of the pins, and trusts or rejects.
 
 use jiff::Timestamp;
-use sea_orm::{ColumnTrait, ConnectionTrait, EntityTrait, QueryFilter, Select};
+use sea_orm::{ColumnTrait, ConnectionTrait, EntityTrait, QueryFilter, QueryOrder, Select};
 use serde::Serialize;
 use serde_json::json;
 
 use super::diff::{FieldChange, changes};
+use super::listing::Cursor;
 use super::pin::Pin;
 use super::pins::row_id;
 use super::version::Version;
@@ -19,7 +20,7 @@ use crate::settings::IntegrityMode;
 use crate::store::entities::pins::{Column, Entity, Model};
 use crate::store::{self, Change, State, Store, Topic};
 
-const TOOLS_PER_PAGE: usize = 500;
+pub(crate) const TOOLS_PER_PAGE: usize = 500;
 const BYTES_PER_PAGE: usize = 4 << 20;
 const TAMPERED: &str = "the stored definition has been changed without the key; reject it, then list the tools again";
 
@@ -85,7 +86,11 @@ pub struct ToolDiff {
 impl PinnedTool {
     /// Names exactly these definitions, so that they can be trusted at once.
     pub fn set_digest<'a>(tools: impl IntoIterator<Item = &'a Self>) -> String {
-        let mut fingerprints: Vec<_> = tools.into_iter().map(|tool| tool.fingerprint.as_bytes()).collect();
+        Self::digest_of(tools.into_iter().map(|tool| &*tool.fingerprint))
+    }
+
+    pub(crate) fn digest_of<'a>(fingerprints: impl Iterator<Item = &'a str>) -> String {
+        let mut fingerprints = Vec::from_iter(fingerprints.map(str::as_bytes));
         fingerprints.sort_unstable();
         hex::encode(key::digest(&fingerprints))
     }
@@ -100,7 +105,7 @@ impl PinnedTool {
         &tools[..store::fitting(tools.iter().take(TOOLS_PER_PAGE).map(|tool| tool.bytes), BYTES_PER_PAGE)]
     }
 
-    fn new(server: String, tool: String, pin: Pin, seen_at: i64, config: &Config) -> Self {
+    pub(super) fn new(server: String, tool: String, pin: Pin, seen_at: i64, config: &Config) -> Self {
         let upstream = config.settings().upstreams.contains_key(&server);
         let needs_a_person = config.policy().integrity_mode(upstream) == IntegrityMode::Explicit;
         let counts = || pin.trusted().filter(|(_, by)| by.is_some() || !needs_a_person);
@@ -131,7 +136,7 @@ impl PinnedTool {
 pub(crate) struct Review<'a> {
     pub(crate) store: &'a Store,
     pub(crate) trail: &'a Trail,
-    pub(crate) config: &'a Config,
+    pub(crate) config: Config,
 }
 
 /// A person's answer to one definition.
@@ -142,17 +147,12 @@ pub(crate) enum Answer {
 }
 
 impl Review<'_> {
-    /// By server, then name.
-    pub(crate) async fn list(&self) -> Result<Vec<PinnedTool>> {
-        self.read(Entity::find(), &self.store.read()).await
-    }
-
     /// The tool that `server:tool` names, or else those that have this whole name on any server.
     pub(crate) async fn named(&self, name: &str) -> Result<Vec<PinnedTool>> {
         let id = name.split_once(':').map(|(server, tool)| row_id(server, tool)).unwrap_or_default();
-        let exact = self.read(Entity::find_by_id(id), &self.store.read()).await?;
+        let exact = self.read(Entity::find_by_id(id)).await?;
         let anywhere = Entity::find().filter(Column::Tool.eq(&*store::fitted(name, usize::MAX)));
-        if exact.is_empty() { self.read(anywhere, &self.store.read()).await } else { Ok(exact) }
+        if exact.is_empty() { self.read(anywhere).await } else { Ok(exact) }
     }
 
     pub(crate) async fn diff(&self, server: &str, tool: &str) -> Result<ToolDiff> {
@@ -160,7 +160,7 @@ impl Review<'_> {
         if !row.is_intact(&self.store.key) {
             (row.definition, row.trusted_definition) = (json!({ "error": TAMPERED }).to_string(), None);
         }
-        let tool = PinnedTool::new(row.server, row.tool, pin, row.seen_at, self.config);
+        let tool = PinnedTool::new(row.server, row.tool, pin, row.seen_at, &self.config);
         let before = match tool.state {
             ToolState::Trusted => Some(row.definition.clone()),
             _ => row.trusted_definition.filter(|_| tool.trusted_fingerprint.is_some()),
@@ -192,8 +192,10 @@ impl Review<'_> {
     /// Trusts what awaits review on all servers, on one, or on the first page, if that is the set with this digest.
     pub(crate) async fn trust_set(&self, digest: &str, by: &str) -> Result<Vec<PinnedTool>> {
         let mut change = self.store.begin(Topic::Pins).await?;
-        let mut waiting = self.read(Entity::find(), &change.transaction).await?;
-        waiting.retain(PinnedTool::awaits_review);
+        let (mut waiting, mut cursor) = (Vec::new(), Cursor::default());
+        while let Some(page) = self.page_in(&change.transaction, &mut cursor).await? {
+            waiting.extend(page.into_iter().filter(PinnedTool::awaits_review));
+        }
         let mut sets =
             waiting.chunk_by(|a, b| a.server == b.server).chain([&waiting[..], PinnedTool::first_page(&waiting)]);
         let set =
@@ -241,7 +243,7 @@ impl Review<'_> {
                 "tool_rejected"
             }
         };
-        let answered = PinnedTool::new(server.into(), tool.into(), pin.clone(), row.seen_at, self.config);
+        let answered = PinnedTool::new(server.into(), tool.into(), pin.clone(), row.seen_at, &self.config);
         if !is_intact {
             // The next list then stores the real definition.
             (pin.latest, row.definition) = (Version::default(), "{}".into());
@@ -252,16 +254,8 @@ impl Review<'_> {
         Ok((answered, event.by(by)))
     }
 
-    async fn read(&self, rows: Select<Entity>, database: &impl ConnectionTrait) -> Result<Vec<PinnedTool>> {
-        let mut tools = Vec::new();
-        for row in Model::without_definitions(rows).all(database).await? {
-            let pin = Pin::read(&row, &self.store.key)?;
-            tools.extend(
-                pin.has_version().then(|| PinnedTool::new(row.server, row.tool, pin, row.seen_at, self.config)),
-            );
-        }
-        tools.sort_unstable_by(|a, b| (&a.server, &a.tool).cmp(&(&b.server, &b.tool)));
-        Ok(tools)
+    async fn read(&self, rows: Select<Entity>) -> Result<Vec<PinnedTool>> {
+        self.describe(Model::without_definitions(rows).order_by_asc(Column::Server).all(&self.store.read()).await?)
     }
 
     async fn find(&self, database: &impl ConnectionTrait, server: &str, tool: &str) -> Result<(Model, Pin)> {

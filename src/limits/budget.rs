@@ -6,11 +6,11 @@
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 use std::time::Duration;
 
+use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -92,8 +92,8 @@ impl Share {
     /// The same, for work that may need more before it can give any back.
     ///
     /// Many such shares could fill the budget and then all wait for each other. So once their first holder has half
-    /// as much as it leaves free, only one of them grows, until that one shrinks. Slight ones pass it while the
-    /// others together have under three eighths of the budget, which leaves it half.
+    /// as much as it leaves free, only one of them grows, until that one shrinks. Slight ones pass it. Besides the
+    /// leader, a holder's shares never take more than three eighths of the budget, which leaves the leader half.
     pub(crate) async fn grow_a_step(&mut self, more: usize, patience: Duration) -> Result<(), Exhausted> {
         self.take(more, Growth::InSteps, patience).await
     }
@@ -143,10 +143,11 @@ impl Share {
         }
         if in_steps && !self.leads && exceeds(first, free / 2) {
             let is_slight = self.amount + more <= self.size / SLIGHT;
+            let has_room_beside = |leader: usize| !exceeds(first, leader.saturating_add(self.size / 8 * 3));
             match usage.leaders.get(first) {
-                None => self.leads = true,
-                Some(led) if is_slight && !exceeds(first, led.saturating_add(self.size / 8 * 3)) => {}
-                Some(_) => return Err(Exhausted),
+                None if has_room_beside(self.amount + more) => self.leads = true,
+                Some(&led) if is_slight && has_room_beside(led) => {}
+                _ => return Err(Exhausted),
             }
         }
         if self.leads {

@@ -19,6 +19,7 @@ pub(crate) struct Buffer {
     /// The limits on size decide which messages pass. One that needs more than this takes this much.
     most: usize,
     patience: Duration,
+    was_refused: bool,
 }
 
 /// Bytes that count against the budget until the last clone of them is dropped.
@@ -28,8 +29,15 @@ struct Charged {
 }
 
 impl Buffer {
+    pub(crate) const LIMIT: &str = "limits.max_buffered_bytes";
+
     pub(crate) fn new(budget: &Budget, size: usize, caller: Holder, server: Holder) -> Self {
-        Self { share: budget.share(size, caller, Some(server)), most: size - size / 8, patience: PATIENCE }
+        let share = budget.share(size, caller, Some(server));
+        Self { share, most: size - size / 8, patience: PATIENCE, was_refused: false }
+    }
+
+    pub(crate) fn was_refused(&self) -> bool {
+        self.was_refused
     }
 
     pub(crate) fn for_reply(self) -> Self {
@@ -46,7 +54,8 @@ impl Room for Buffer {
     async fn grow_to(&mut self, size: usize) -> Result<(), NoRoom> {
         let more = size.min(self.most).saturating_sub(self.size());
         if size > SMALL && more > 0 && Box::pin(self.share.grow_a_step(more, self.patience)).await.is_err() {
-            count_overload("limits.max_buffered_bytes");
+            count_overload(Self::LIMIT);
+            self.was_refused = true;
             return Err(NoRoom);
         }
         Ok(())

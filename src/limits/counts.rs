@@ -2,9 +2,9 @@
 //!
 //! Far from a high limit, a process leases many calls at once, and counts those off in memory.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 

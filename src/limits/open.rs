@@ -1,9 +1,9 @@
 //! How many requests and streams each caller has open.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use crate::identity::CallerId;

@@ -46,6 +46,12 @@ pub(crate) struct Outline {
     pub(crate) listens: bool,
     /// Closing its response does not cancel it.
     pub(crate) takes_cancellation: bool,
+    pub(crate) call: Option<std::sync::Arc<dyn Cancellable>>,
+}
+
+#[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only the proxy has transports"))]
+pub(crate) trait Cancellable: Send + Sync {
+    fn is_cancelled(&self) -> bool;
 }
 
 impl Outline {
@@ -54,6 +60,7 @@ impl Outline {
             id: message.raw_id().map(Into::into),
             listens: matches!(&*message.method, method::LISTEN | "tasks/result"),
             takes_cancellation: message.era == request::Era::Session && message.method != method::INITIALIZE,
+            call: None,
         }
     }
 }

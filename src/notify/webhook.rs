@@ -1,12 +1,11 @@
 //! Payloads and signatures, as Standard Webhooks describes them.
 
+use aws_lc_rs::hmac;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use hmac::{Hmac, KeyInit, Mac};
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::value::to_raw_value;
-use sha2::Sha256;
 
 use super::{Notice, first_names};
 use crate::approvals::Ticket;
@@ -63,7 +62,8 @@ fn shortened(held: &Ticket) -> Data<'static> {
 pub(super) fn sign(secret: &Secret, id: &str, timestamp: &str, body: &[u8]) -> String {
     let decoded = secret.expose().strip_prefix("whsec_").and_then(|key| BASE64_STANDARD.decode(key).ok());
     let key = decoded.as_deref().unwrap_or(secret.expose().as_bytes());
-    let mac = Hmac::<Sha256>::new_from_slice(key).expect("HMAC takes a key of any length");
-    let mac = mac.chain_update(format!("{id}.{timestamp}.")).chain_update(body);
-    format!("v1,{}", BASE64_STANDARD.encode(mac.finalize().into_bytes()))
+    let mut mac = hmac::Context::with_key(&hmac::Key::new(hmac::HMAC_SHA256, key));
+    mac.update(format!("{id}.{timestamp}.").as_bytes());
+    mac.update(body.as_ref());
+    format!("v1,{}", BASE64_STANDARD.encode(mac.sign()))
 }

@@ -164,9 +164,12 @@ async fn converse(
     watcher: Watcher,
 ) {
     let standing = Arc::clone(standing);
-    let service = service_fn(move |request: Request<Incoming>| {
-        let visit = standing.visit(&request);
-        service.clone().oneshot(request.map(Body::new)).inspect_ok(|response| visit.end(response))
+    let service = service_fn(move |mut request: Request<Incoming>| {
+        let visit = standing.visit(&mut request);
+        service.clone().oneshot(request.map(Body::new)).map_ok(|mut response| {
+            visit.end(&mut response);
+            response
+        })
     });
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())

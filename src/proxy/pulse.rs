@@ -3,13 +3,14 @@
 //! A server may report on a call through another stream, be busy with an earlier call, or have just had its question
 //! answered. So notifications count for all the calls of their session, or outside a session for those of their caller.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use axum::body::Body;
 use http::request::Parts;
 use http::{HeaderValue, Response};
 use http_body_util::BodyExt;
+use memchr::memmem::Finder;
 use quick_cache::sync::Cache;
 use tokio::time::{Instant, sleep};
 
@@ -52,16 +53,22 @@ impl Pulse {
         self.last_beats.insert(self.key.clone(), Instant::now());
     }
 
-    /// Beats for each notification in `response`. One that a chunk's end cuts in its name is missed.
+    /// Beats if this chunk of a stream holds a notification. One that the chunk's end cuts in its name is missed.
+    pub(super) fn hear(&self, chunk: &[u8]) {
+        static NOTIFICATION: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new("\"notifications/"));
+        if NOTIFICATION.find(chunk).is_some() {
+            self.beat();
+        }
+    }
+
+    /// Hears a stream that has no deadline of its own.
     pub(super) fn listen_to(self, response: Response<Body>) -> Response<Body> {
         if !is_event_stream(response.headers()) {
             return response;
         }
         response.map(|body| {
             Body::new(body.map_frame(move |frame| {
-                if frame.data_ref().is_some_and(|chunk| memchr::memmem::find(chunk, b"\"notifications/").is_some()) {
-                    self.beat();
-                }
+                frame.data_ref().inspect(|chunk| self.hear(chunk));
                 frame
             }))
         })

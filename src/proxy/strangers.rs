@@ -1,20 +1,25 @@
 //! Connections on which nobody has been served yet. They are kept few, so that whoever can reach the port
-//! cannot use up the files and memory that known callers need.
+//! cannot use up the files and memory that known callers need. Nor can a known caller, by leaving connections idle.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use http::{Method, Request, Response};
+use http::header::CONNECTION;
+use http::{HeaderValue, Method, Request, Response};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
+use crate::identity::{CallerId, Recognition};
+use crate::limits::{OpenRequests, Slot};
 use crate::mcp::reply::is_event_stream;
 use crate::telemetry::count_overload;
 
 const MOST: usize = 512;
+/// Any more of one caller's connections are served, and then closed.
+const MOST_KEPT_ALIVE: usize = 512;
 /// Every connection has this long to make its first request, however many arrive together.
 const GRACE: Duration = Duration::from_secs(1);
 const BETWEEN_LOOKS: Duration = Duration::from_millis(5);
@@ -24,6 +29,7 @@ const BETWEEN_LOOKS: Duration = Duration::from_millis(5);
 pub(super) struct Strangers {
     idle: Idle,
     admitted: AtomicU64,
+    kept_alive: OpenRequests,
 }
 
 type Idle = Arc<Mutex<BTreeMap<(Instant, u64), Arc<Notify>>>>;
@@ -34,12 +40,14 @@ pub(super) struct Standing {
     key: (Instant, u64),
     dismissed: Arc<Notify>,
     is_idle: AtomicBool,
-    is_known: AtomicBool,
+    kept_alive: OpenRequests,
+    /// Set once it is a known caller's. Without a slot, it closes after its response.
+    known: OnceLock<Option<Slot>>,
 }
 
 /// A request that has no response yet. A stranger's connection is not dismissed meanwhile.
 pub(super) struct Visit {
-    stranger: Option<Arc<Standing>>,
+    stranger: Option<(Arc<Standing>, Recognition)>,
     /// Anyone may get a success to other requests, such as a health check.
     is_message: bool,
 }
@@ -52,7 +60,8 @@ impl Strangers {
             key,
             dismissed: Arc::default(),
             is_idle: true.into(),
-            is_known: false.into(),
+            kept_alive: self.kept_alive.clone(),
+            known: OnceLock::new(),
         };
         standing.become_idle();
         standing.into()
@@ -91,11 +100,11 @@ impl Standing {
         }
     }
 
-    pub(super) fn visit<B>(self: &Arc<Self>, request: &Request<B>) -> Visit {
-        let stranger = (!self.is_known.load(Ordering::Relaxed)).then(|| {
+    pub(super) fn visit<B>(self: &Arc<Self>, request: &mut Request<B>) -> Visit {
+        let stranger = self.known.get().is_none().then(|| {
             self.is_idle.store(false, Ordering::Relaxed);
             self.idle.lock().remove(&self.key);
-            Arc::clone(self)
+            (Arc::clone(self), request.extensions_mut().get_or_insert_default::<Recognition>().clone())
         });
         Visit { stranger, is_message: request.method() == Method::POST && request.uri().path() != "/healthz" }
     }
@@ -113,10 +122,13 @@ impl Drop for Standing {
 }
 
 impl Visit {
-    pub(super) fn end<B>(self, response: &Response<B>) {
-        let Some(stranger) = self.stranger else { return };
+    pub(super) fn end<B>(self, response: &mut Response<B>) {
+        let Some((stranger, recognition)) = self.stranger else { return };
         if response.status().is_success() && (self.is_message || is_event_stream(response.headers())) {
-            stranger.is_known.store(true, Ordering::Relaxed);
+            let caller = recognition.0.get().copied().unwrap_or(CallerId([0; _]));
+            if stranger.known.get_or_init(|| stranger.kept_alive.open(caller, MOST_KEPT_ALIVE)).is_none() {
+                response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+            }
         } else {
             stranger.become_idle();
         }
@@ -135,10 +147,10 @@ mod tests {
         let [known, busy, refused, prober, silent] = std::array::from_fn(|_| strangers.admit());
         let post = |path| Request::post(path).body(()).unwrap();
         let status = |status| Response::builder().status(status).body(()).unwrap();
-        known.visit(&post("/mcp")).end(&status(200));
-        let _open = busy.visit(&post("/mcp"));
-        refused.visit(&post("/mcp")).end(&status(401));
-        prober.visit(&post("/healthz")).end(&status(200));
+        known.visit(&mut post("/mcp")).end(&mut status(200));
+        let _open = busy.visit(&mut post("/mcp"));
+        refused.visit(&mut post("/mcp")).end(&mut status(401));
+        prober.visit(&mut post("/healthz")).end(&mut status(200));
 
         let mut flood = Vec::new();
         for _ in 0..MOST * 2 {
@@ -150,5 +162,23 @@ mod tests {
         assert_eq!([known, busy, refused, prober, silent].map(is_dismissed), [false, false, true, true, true]);
         drop(flood);
         assert!(!strangers.dismiss_oldest().await);
+    }
+
+    #[tokio::test]
+    async fn a_caller_with_many_connections_has_the_next_closed_and_others_do_not() {
+        let strangers = Strangers::default();
+        let serve = |caller| {
+            let (mut request, mut response) = (Request::post("/mcp").body(()).unwrap(), Response::new(()));
+            let standing = strangers.admit();
+            let visit = standing.visit(&mut request);
+            request.extensions().get::<Recognition>().unwrap().0.set(CallerId([caller; _])).unwrap();
+            visit.end(&mut response);
+            (standing, response.headers().contains_key(CONNECTION))
+        };
+        let mut kept = Vec::from_iter((0..MOST_KEPT_ALIVE).map(|_| serve(1)));
+        assert!(kept.iter().all(|(_, is_closed)| !is_closed));
+        assert_eq!([serve(1).1, serve(2).1], [true, false]);
+        kept.pop();
+        assert!(!serve(1).1);
     }
 }

@@ -23,7 +23,7 @@ use crate::config::Config;
 use crate::identity::Caller;
 use crate::limits::{Budget, Holder};
 use crate::mcp::reply::{self, BodyError};
-use crate::mcp::{Overload, code, error_response};
+use crate::mcp::{NotSent, Overload, code, error_response};
 
 /// A server with no guard in front of it. It speaks Streamable HTTP whatever the server speaks,
 /// and pays no heed to a request's path.
@@ -120,7 +120,8 @@ impl Service<Request<Body>> for Upstream {
 impl Inner {
     /// Sends a request within the upstream's budget and deadline.
     async fn respond(self: Arc<Self>, mut head: Parts, body: Bytes) -> Response<Body> {
-        let (errand, pulse) = (Errand::of(&mut head, &body), self.pulses.of(&head));
+        let forwarded = if let Transport::Remote(remote) = &self.transport { &remote.forwarded[..] } else { &[] };
+        let (errand, pulse) = (Errand::of(&mut head, &body, forwarded), self.pulses.of(&head));
         let budget = match errand.kind {
             Kind::Listening => return pulse.listen_to(self.send(head, body).await),
             Kind::Call => &self.calls,
@@ -140,6 +141,14 @@ impl Inner {
             );
             return Overload::met("upstreams.max_concurrent_calls", reason).refusal(errand.id());
         }
+        if errand.is_cancelled() {
+            return NotSent::mark(error_response(
+                StatusCode::OK,
+                errand.id(),
+                code::INTERNAL_ERROR,
+                "It was cancelled.",
+            ));
+        }
         let response = tokio::select! {
             biased;
             response = self.send(head, body) => Some(response),
@@ -148,7 +157,7 @@ impl Inner {
         let Some(response) = response else {
             return self.give_up(&errand).response(StatusCode::GATEWAY_TIMEOUT, errand.id());
         };
-        watchdog::watch(pulse.clone().listen_to(response), pulse, move || {
+        watchdog::watch(response, pulse, move || {
             // The slot is taken for as long as the reply is watched.
             drop(slot);
             self.give_up(&errand).message(errand.id())

@@ -70,9 +70,10 @@ impl<F: FnOnce() -> String + Unpin> http_body::Body for Watched<F> {
         let polled = Pin::new(&mut this.body).poll_frame(cx);
         let is_silent = match &polled {
             Poll::Pending => true,
-            Poll::Ready(Some(Ok(frame))) => {
-                frame.data_ref().zip(this.line.as_mut()).is_some_and(|(chunk, line)| !line.advance(chunk))
-            }
+            Poll::Ready(Some(Ok(frame))) => frame.data_ref().zip(this.line.as_mut()).is_some_and(|(chunk, line)| {
+                this.pulse.hear(chunk);
+                !line.advance(chunk)
+            }),
             Poll::Ready(_) => false,
         };
         if !is_silent {

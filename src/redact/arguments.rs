@@ -1,8 +1,15 @@
 //! Looking for secrets in a call's arguments, and masking fields before the call goes on.
 
+use std::sync::LazyLock;
+
+use memchr::memmem::Finder;
+
 use super::{Redactor, name_of};
 use crate::mcp::json::{Edits, Json, Kind};
 use crate::secrets::{Exemptions, MARKER_PREFIX};
+
+/// A mask is written as it is, or with an escape.
+static SIGNS_OF_MASK: LazyLock<[Finder<'static>; 2]> = LazyLock::new(|| [MARKER_PREFIX, "\\u00"].map(Finder::new));
 
 /// What some arguments hold.
 #[derive(Clone, Copy, Default)]
@@ -14,7 +21,7 @@ pub(crate) struct Inspection {
 impl Redactor {
     pub(crate) fn inspect(&self, arguments: Json<'_>, exempt: Option<&Exemptions>) -> Inspection {
         let (mut found, none) = (Inspection::default(), Exemptions::NONE);
-        let may_hold_mask = arguments.raw().contains(MARKER_PREFIX) || arguments.raw().contains("\\u00");
+        let may_hold_mask = SIGNS_OF_MASK.iter().any(|sign| sign.find(arguments.raw().as_bytes()).is_some());
         each_string(arguments, None, &mut |string, key| {
             let raw = string.raw_str().unwrap_or_default();
             found.has_secrets =

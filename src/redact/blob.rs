@@ -49,18 +49,21 @@ impl<'a> Blob<'a> {
         self.0.raw_str().is_some_and(|raw| raw.len() >= SHORTEST_MEDIA)
     }
 
-    /// If it is text with secrets in it: the JSON string to put in its place, and the number of masks.
-    pub(super) fn masked(self, detector: &Detector, exempt: &Exemptions) -> Option<(String, usize)> {
-        let written = self.0.as_str()?;
-        let decode = |most| {
-            let characters = written.bytes().filter(|c| !c.is_ascii_whitespace()).take(most);
-            Encoding::read(BASE64.decode(Vec::from_iter(characters)).ok()?)
+    /// If it is text with secrets in it: the bytes with those masked, and the number of masks.
+    pub(super) fn masked(self, detector: &Detector, exempt: &Exemptions) -> Option<(Vec<u8>, usize)> {
+        let decode = |most: usize| {
+            let mut characters = self.0.as_str()?;
+            if matches!(characters, Cow::Owned(_)) {
+                characters.to_mut().retain(|c| !c.is_ascii_whitespace());
+            }
+            Encoding::read(BASE64.decode(&characters.as_bytes()[..most.min(characters.len())]).ok()?)
         };
         // Real media shows itself at its start, so little of it is ever decoded.
         let (encoding, text) = decode(SHORTEST_MEDIA).and_then(|_| decode(usize::MAX))?;
         let found = detector.find(&text, exempt);
-        let Cow::Owned(text) = masked(&text, &found) else { return None };
-        Some((format!("\"{}\"", BASE64.encode(encoding.write(text))), found.len()))
+        let Cow::Owned(masked) = masked(&text, &found) else { return None };
+        drop(text);
+        Some((encoding.write(masked), found.len()))
     }
 }
 

@@ -97,7 +97,7 @@ impl Walk<'_> {
         };
         let blob = Blob::of(object, key, value);
         if let Some((masked, count)) = blob.and_then(|blob| blob.masked(&self.redactor.replies, self.exempt)) {
-            self.edits.replace(value.span(), masked);
+            self.edits.replace_with_base64(value, masked);
             self.masked.count += count;
         } else if blob.is_some_and(Blob::is_media) {
             self.masked.spared_text = true;

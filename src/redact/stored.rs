@@ -2,8 +2,9 @@
 
 use std::borrow::Cow;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
+use serde_json::value::{RawValue, to_raw_value};
 
 use super::blob::Blob;
 use super::{Redactor, items_with_flags, name_of};
@@ -37,10 +38,11 @@ impl Redactor {
         let mut text = String::with_capacity(value.raw().len().min(max_length));
         writer.value(&mut text, value, None);
         let truncated = text.len() > max_length;
-        if truncated {
-            text = serde_json::Value::from(&text[..text.floor_char_boundary(max_length)]).to_string();
-        }
-        Redacted { json: RawValue::from_string(text).unwrap_or_default(), truncated, altered: writer.altered }
+        let json = match truncated {
+            true => to_raw_value(&text[..text.floor_char_boundary(max_length)]),
+            false => RawValue::from_string(text),
+        };
+        Redacted { json: json.unwrap_or_default(), truncated, altered: writer.altered }
     }
 }
 
@@ -78,7 +80,7 @@ impl Writer<'_> {
             out.push_str(&self.redactor.placeholder);
             self.altered = true;
         } else if let Some((masked, _)) = masked_blob() {
-            out.push_str(&masked);
+            write_string(out, &BASE64_STANDARD.encode(masked));
             self.altered = true;
         } else {
             self.value(out, value, Some(&name_of(object, key)));

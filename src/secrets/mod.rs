@@ -179,7 +179,9 @@ pub(crate) fn masked<'t>(text: &'t str, found: &[Finding<'_>]) -> Cow<'t, str> {
     if found.is_empty() {
         return Cow::Borrowed(text);
     }
-    let mut masked = String::with_capacity(text.len());
+    let mut masked = String::with_capacity(
+        found.iter().fold(text.len(), |length, it| length + MARKER_PREFIX.len() + it.kind.len() + 1 - it.range.len()),
+    );
     let mut copied = 0;
     for Finding { range, kind } in found {
         masked.extend([&text[copied..range.start], MARKER_PREFIX, kind, "]"]);

@@ -1,10 +1,11 @@
 //! Connections to each kind of database.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use sea_orm::{ConnectOptions, ConnectionTrait, Database, DatabaseConnection, DbBackend, Statement};
+use sea_orm::{ConnectOptions, ConnectionTrait, Database, DatabaseConnection, DbBackend, Statement, Value, Values};
 use tracing::instrument::WithSubscriber;
 use tracing::subscriber::NoSubscriber;
 
@@ -27,12 +28,22 @@ pub(crate) struct Connections {
     /// Tells these apart from the connections to a file that they have replaced.
     pub(crate) serial: u64,
     pub(super) files: Option<OpenFiles>,
+    #[cfg(feature = "sqlite")]
+    scribe: Option<super::scribe::Scribe>,
 }
 
 impl Connections {
     pub(super) fn new(read: DatabaseConnection, fast: DatabaseConnection, synced: DatabaseConnection) -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
-        Self { fast, synced, read, serial: NEXT.fetch_add(1, Ordering::Relaxed), files: None }
+        Self {
+            fast,
+            synced,
+            read,
+            serial: NEXT.fetch_add(1, Ordering::Relaxed),
+            files: None,
+            #[cfg(feature = "sqlite")]
+            scribe: None,
+        }
     }
 
     /// A host's own pool.
@@ -45,6 +56,17 @@ impl Connections {
             Statement::from_string(DbBackend::Sqlite, "SELECT file FROM pragma_database_list WHERE name = 'main'");
         let path = connections.read.query_one_raw(main).await?.and_then(|row| row.try_get_by_index::<String>(0).ok());
         Ok(Self { files: path.and_then(|path| OpenFiles::at(path.as_ref()).ok()), ..connections })
+    }
+
+    /// Commits one statement as [`Self::fast`] would, at less cost. It is for the trail's writer alone.
+    pub(crate) async fn write_records(&self, sql: &Arc<str>, values: Vec<Value>) -> Result<()> {
+        #[cfg(feature = "sqlite")]
+        if let Some(scribe) = &self.scribe {
+            return scribe.execute(sql, values).await;
+        }
+        let (sql, db_backend) = (sql.to_string(), self.fast.get_database_backend());
+        self.fast.execute_raw(Statement { sql, values: Some(Values(values)), db_backend }).await?;
+        Ok(())
     }
 
     /// How long the file at SQLite's path is now, if there is one.
@@ -64,6 +86,10 @@ impl Connections {
     }
 
     pub(crate) async fn close(&self) -> Result<()> {
+        #[cfg(feature = "sqlite")]
+        if let Some(scribe) = &self.scribe {
+            scribe.close().await;
+        }
         for pool in [&self.read, &self.fast, &self.synced] {
             pool.close_by_ref().await?;
         }
@@ -116,6 +142,7 @@ mod sqlite {
 
     use super::*;
     use crate::settings::Fsync;
+    use crate::store::scribe::Scribe;
 
     /// Upkeep moves the log into the file between calls. This is only the backstop that lets it restart.
     const PAGES_IN_LOG: &str = "8000";
@@ -147,11 +174,15 @@ mod sqlite {
             connect_patiently(options)
         };
         let fast = if fsync == Fsync::Always { SqliteSynchronous::Full } else { SqliteSynchronous::Normal };
+        let pragmas = format!(
+            "PRAGMA synchronous = {fast:?}; PRAGMA wal_autocheckpoint = {PAGES_IN_LOG}; PRAGMA cache_size = {PAGES_IN_CACHE}"
+        );
         let (read, fast) = (pool(4, SqliteSynchronous::Normal).await?, pool(1, fast).await?);
         let connections = Connections::new(read, fast, pool(1, SqliteSynchronous::Full).await?);
         // The first read opens the log.
         connections.fast.execute_unprepared("PRAGMA schema_version").await?;
-        Ok(Connections { files: Some(files.with_log().map_err(unopened)?), ..connections })
+        let files = Some(files.with_log().map_err(unopened)?);
+        Ok(Connections { files, scribe: Some(Scribe::open(file, pragmas).await?), ..connections })
     }
 
     /// When two processes switch a new file to its log at once, SQLite refuses one without waiting.

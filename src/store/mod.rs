@@ -8,6 +8,8 @@ mod file;
 mod key_check;
 mod migrate;
 mod revisions;
+#[cfg(feature = "sqlite")]
+mod scribe;
 mod seal;
 mod server;
 mod server_url;

@@ -93,6 +93,10 @@ async fn unread_replies_hold_room_and_cost_only_their_caller() {
 
         drop(unsent);
         assert_eq!(bob.call("read", json!({ "n": LARGE })).await.code(), "ok");
+        let after = rig.another().await;
+        rig.guard.close().await.unwrap();
+        let events = json!(after.guard.events(None, 100).await.unwrap()).to_string();
+        assert!(events.contains(r#"{"limits.max_buffered_bytes":1}"#), "{events}");
     }
 }
 

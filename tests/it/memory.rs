@@ -149,7 +149,10 @@ async fn a_client_that_stops_reading_is_dropped() {
 #[tokio::test]
 async fn one_reply_takes_at_most_three_times_its_size() {
     const SIZE: usize = 16 << 20;
-    for (start, item, end) in [("[", "0,", "0]"), ("\"", "a://b:cde@f ", "\""), ("[", r#""a://b:cde@f","#, "0]")] {
+    // The base64 of `a://b:cde@f `, and of spaces.
+    let blob = (r#"{"uri":"a","blob":"YTovL2I6Y2RlQGYg"#, "ICAg", r#""}"#);
+    for (start, item, end) in [("[", "0,", "0]"), ("\"", "a://b:cde@f ", "\""), ("[", r#""a://b:cde@f","#, "0]"), blob]
+    {
         let database = Database::sqlite();
         let fleet = Fleet::new(&database, "").await;
         let replica = fleet.start_after("export TOKIO_WORKER_THREADS=2").await;

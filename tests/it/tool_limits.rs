@@ -70,7 +70,10 @@ async fn a_long_list_is_pinned_whole_and_forgotten_whole() {
     for tool in ["t0_0", "t57_3", "t119_9"] {
         assert_eq!(rig.client().call(tool, json!({})).await.code(), "ok");
     }
-    let server = rig.guard.tools().await.unwrap().remove(0).server;
+    let pages: Vec<_> = futures_util::TryStreamExt::try_collect(rig.guard.tool_pages()).await.unwrap();
+    assert_eq!(Vec::from_iter(pages.iter().map(Vec::len)), [1000, 200]);
+    assert!(pages.concat().is_sorted_by(|one, next| one.tool < next.tool));
+    let server = pages[0][0].server.clone();
     assert_eq!(rig.guard.forget_server(&server, "eve").await.unwrap(), 1200);
     assert!(matches!(rig.guard.forget_server(&server, "eve").await, Err(Error::NotFound(_))));
     assert_verifies(&rig).await;

@@ -1,5 +1,6 @@
 //! What the hostile agent does, all at once.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -11,6 +12,8 @@ use tokio::time::{sleep, timeout};
 use super::upstream::LISTS;
 use super::wire::{Outcomes, Request};
 
+/// Stateless callers of one `command` upstream, more than it may have children.
+pub(super) const USERS: u32 = 40;
 /// Between one caller's requests, and between the first requests of two callers.
 const PAUSE: Duration = Duration::from_millis(500);
 const STAGGER: Duration = Duration::from_millis(5);
@@ -25,9 +28,15 @@ struct Abuse {
 }
 
 /// Keeps up each abuse whose name holds `only`, and says what came of its requests.
-pub(super) async fn all(address: SocketAddr, length: Duration, only: &str) -> Vec<(&'static str, Outcomes)> {
+pub(super) async fn all(address: SocketAddr, length: Duration, only: &str) -> BTreeMap<&'static str, Outcomes> {
     let abuses = abuses().into_iter().filter(|abuse| abuse.name.contains(only));
-    join_all(abuses.map(|abuse| abuse.keep_up(address, length))).await
+    let mut by_name = BTreeMap::<_, Outcomes>::new();
+    for (name, outcomes) in join_all(abuses.map(|abuse| abuse.keep_up(address, length))).await {
+        for (outcome, count) in outcomes {
+            *by_name.entry(name).or_default().entry(outcome).or_default() += count;
+        }
+    }
+    by_name
 }
 
 fn abuses() -> Vec<Abuse> {
@@ -48,8 +57,11 @@ fn abuses() -> Vec<Abuse> {
         abuse("junk from a child", 1, call("child", "junk")),
         abuse("8 MiB from a child", 8, call("child", "large")),
         abuse("sessions on children", 4, Request::initialize("bob", "child")),
+        abuse("connections kept alive", 1000, call("healthy", "small").kept_alive()),
         abuse("idle connections", 600, Request::none()),
     ];
+    let user = |number| Request::call(&format!("user-{number}"), "child", "small", json!({}));
+    abuses.extend((0..USERS).map(|number| abuse("users in turn on a child", 1, user(number))));
     abuses.extend(LISTS.map(|list| abuse(list, 8, call(list, "unknown"))));
     abuses
 }

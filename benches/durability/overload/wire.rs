@@ -51,6 +51,11 @@ impl Request {
         Self { reads_reply: false, ..self }
     }
 
+    /// It leaves its connection open, and idle.
+    pub(super) fn kept_alive(self) -> Self {
+        Self { bytes: String::from_utf8_lossy(&self.bytes).replace("Connection: close\r\n", "").into(), ..self }
+    }
+
     /// Sends it on a new connection, and says how that ended.
     pub(super) async fn send(&self, address: SocketAddr, patience: Duration) -> String {
         match timeout(patience, self.exchange(address, patience)).await {

@@ -14,7 +14,7 @@ use super::probe::{self, Route, SEE_THE_LOG};
 use super::{Failure, Options, Outcome};
 use crate::config::Needs;
 use crate::text::inert;
-use crate::{Guard, ToolState, proxy};
+use crate::{Guard, PinnedTool, ToolState, proxy};
 
 /// Who a scan's requests come from. It needs no scope: definitions are pinned before lists are filtered.
 const SCANNER: &str = "(tools scan)";
@@ -108,10 +108,8 @@ impl Command {
         let run = async |guard: &Guard| match self {
             Self::Scan { upstreams, timeout } => scan(guard, &upstreams, timeout, options).await,
             Self::Status { server } => {
-                let mut tools = guard.tools().await?;
-                show::note_unmatched_names(&tools, &guard.config());
-                tools.retain(|tool| server.as_ref().is_none_or(|server| tool.server == *server));
-                show::status(&tools, options)
+                show::note_unmatched_names(guard).await?;
+                show::status(guard, server.as_deref(), options).await
             }
             Self::Diff { tool: Some(tool), full } => {
                 output.show(&guard.tool_diff(&tool).await?, |diff| show::diff(diff, full, options))
@@ -166,18 +164,17 @@ async fn scan(guard: &Guard, named: &[String], patience: Duration, options: &Opt
     .await;
     drop(bar);
 
-    let mut tools = guard.tools().await?;
-    let changed = tools.iter().any(|tool| tool.state == ToolState::Changed && upstreams.contains(&tool.server));
+    let has_changed = |tool: &PinnedTool| tool.state == ToolState::Changed && upstreams.contains(&tool.server);
+    let (changed, _) = guard.find_tools(has_changed, 0).await?;
     // A digest stands for one server's tools or for all, so several servers are shown among all.
-    if let [only] = &upstreams[..] {
-        tools.retain(|tool| tool.server == *only);
-    }
+    let only = if let [only] = &upstreams[..] { Some(&**only) } else { None };
     let errors = Vec::from_iter(outcomes.into_iter().flatten());
-    if !tools.is_empty() || errors.is_empty() || options.output.json {
-        show::status(&tools, options)?;
+    let (shown, _) = guard.find_tools(|tool| only.is_none_or(|only| tool.server == only), 0).await?;
+    if shown > 0 || errors.is_empty() || options.output.json {
+        show::status(guard, only, options).await?;
     }
     if !errors.is_empty() {
         output::note(format_args!("{}\n{SEE_THE_LOG}", errors.join("\n")));
     }
-    Failure::unless(errors.is_empty() && !changed)
+    Failure::unless(errors.is_empty() && changed == 0)
 }

@@ -68,10 +68,10 @@ struct ToolsPage<'a> {
 }
 
 pub(super) async fn tools(frame: Frame) -> Answer {
-    let mut tools = frame.guard.tools().await?;
-    tools.sort_by_key(|tool| !tool.awaits_review());
-    let more = tools.len().saturating_sub(MOST_TOOLS);
-    tools.truncate(MOST_TOOLS);
+    let (waiting, mut tools) = frame.guard.find_tools(PinnedTool::awaits_review, MOST_TOOLS).await?;
+    let (answered, others) = frame.guard.find_tools(|tool| !tool.awaits_review(), MOST_TOOLS - tools.len()).await?;
+    tools.extend(others);
+    let more = waiting + answered - tools.len();
     frame.show(ToolsPage { frame: &frame, tools, more })
 }
 

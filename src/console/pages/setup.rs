@@ -2,6 +2,7 @@
 
 use askama::Template;
 use axum::extract::State;
+use futures_util::TryStreamExt;
 use serde_json::Value;
 
 use super::{Frame, render};
@@ -53,7 +54,8 @@ struct PolicyPage<'a> {
 
 pub(super) async fn policy(frame: Frame) -> Answer {
     let agents = frame.guard.config().settings().agents.keys().cloned().collect();
-    let tools = frame.guard.tools().await?.iter().map(|tool| format!("{}:{}", tool.server, tool.tool)).collect();
+    let suggested = frame.guard.tool_pages().try_next().await?.unwrap_or_default();
+    let tools = suggested.iter().map(|tool| format!("{}:{}", tool.server, tool.tool)).collect();
     let drifts = frame.guard.policy_drift().await?;
     frame.show(PolicyPage { frame: &frame, policy: frame.guard.loaded_policy(), drifts, agents, tools })
 }

@@ -15,7 +15,7 @@ use crate::audit::{About, NewEvent};
 use crate::clock::{self, SECOND};
 use crate::error::Result;
 use crate::guard::Guard;
-use crate::integrity::{PinnedTool, ToolDiff};
+use crate::integrity::{PinnedTool, TOOLS_PER_PAGE, ToolDiff};
 use crate::key::{self, Digest};
 use crate::store::Topic;
 use crate::store::entities::trail::{Column, Entity};
@@ -39,19 +39,18 @@ pub(crate) struct Review {
 
 impl Guard {
     pub(crate) async fn attention(&self) -> Result<Attention> {
-        let tools = self.tools().await?.iter().filter(|tool| tool.awaits_review()).count() as u64;
+        let tools = self.find_tools(PinnedTool::awaits_review, 0).await?.0 as u64;
         Ok(Attention { approvals: self.count_pending().await?, tools })
     }
 
     pub(crate) async fn review(&self) -> Result<Review> {
-        let (config, mut tools) = (self.config(), Vec::new());
-        let pins = crate::integrity::Review { store: self.store(), trail: self.trail(), config: &config };
-        let waiting = Vec::from_iter(pins.list().await?.into_iter().filter(PinnedTool::awaits_review));
+        let (count, waiting) = self.find_tools(PinnedTool::awaits_review, TOOLS_PER_PAGE).await?;
+        let (pins, mut tools) = (self.pins(), Vec::new());
         for tool in PinnedTool::first_page(&waiting) {
             tools.push(pins.diff(&tool.server, &tool.tool).await?);
         }
         let set_digest = PinnedTool::set_digest(tools.iter().map(|diff| &diff.tool));
-        Ok(Review { more: waiting.len() - tools.len(), set_digest, tools })
+        Ok(Review { more: count - tools.len(), set_digest, tools })
     }
 
     /// It changes with anything that any process records, and every ten seconds for what lapses.

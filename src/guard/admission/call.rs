@@ -1,10 +1,13 @@
 //! Which requests are calls, and so need a decision.
 
+use std::borrow::Cow;
+
 use bytes::Bytes;
 
 use crate::guard::exchange::Exchange;
 use crate::mcp::request::{Ask, Message};
 use crate::policy::{Question, TargetKind};
+use crate::store::LONGEST_NAME;
 
 /// A request that runs something, or reads something by name.
 pub(super) struct Call<'a> {
@@ -12,6 +15,8 @@ pub(super) struct Call<'a> {
     pub(super) message: &'a Message<'a>,
     pub(super) body: &'a Bytes,
     pub(super) question: Question<'a>,
+    /// The question's name, as the trail may have it.
+    pub(super) stored_name: Cow<'a, str>,
 }
 
 /// The body of a request that is no call.
@@ -23,7 +28,11 @@ impl<'a> Call<'a> {
         body: &'a Bytes,
         message: Option<&'a Message<'a>>,
     ) -> Result<Self, Routine> {
-        let call = |message| Some(Self { exchange, message, body, question: question_in(message, exchange)? });
+        let call = |message| {
+            let question = question_in(message, exchange)?;
+            let stored_name = exchange.config.redactor().storable(question.name, LONGEST_NAME);
+            Some(Self { exchange, message, body, question, stored_name })
+        };
         message.and_then(call).ok_or_else(|| Routine(body.clone()))
     }
 }

@@ -37,8 +37,8 @@ impl Cleared {
     }
 
     /// Spares an upstream's transport a second reading of the body.
-    pub(in crate::guard) fn describe(&mut self, message: &Message<'_>) {
-        self.head.extensions.insert(Outline::of(message));
+    pub(in crate::guard) fn describe(&mut self, message: &Message<'_>, claim: &Claim) {
+        self.head.extensions.insert(Outline { call: Some(claim.call.clone()), ..Outline::of(message) });
     }
 
     /// From here on the call counts as having run.

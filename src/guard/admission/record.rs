@@ -54,7 +54,7 @@ pub(super) async fn refused(call: &Call<'_>, ruling: Option<&Ruling<'_>>, mut re
     let fate = if server_failed { Fate::ServerFailed } else { Fate::Refused(&refusal) };
     refusal.call = write(call, ruling, fate).await.unwrap_or_default();
     if let Some(record) = refusal.call.filter(|_| server_failed) {
-        guard.trail().record_outcome(record, stored_names(call.exchange, call.question.name), 0, refusal.outcome());
+        guard.trail().record_outcome(record, stored_names(call.exchange, &call.stored_name), 0, refusal.outcome());
     }
     refusal
 }
@@ -75,13 +75,12 @@ pub(super) async fn write(call: &Call<'_>, ruling: Option<&Ruling<'_>>, fate: Fa
         Fate::Refused(refusal) => (Some(refusal), refusal.ticket.as_deref(), refusal.continues),
         Fate::ServerFailed => (None, None, None),
     };
-    let name = redactor.storable(question.name, LONGEST_NAME);
     let arguments = audit.store_arguments.then(|| stored_arguments(call, ruling, audit.max_arguments_length)).flatten();
     let basis = ruling.map(|ruling| Basis {
         kind: question.kind,
         ruled: ruling.ruled.clone(),
         facts: ruling.known.facts.clone(),
-        name_altered: name != question.name,
+        name_altered: call.stored_name != question.name,
         arguments_altered: arguments
             .as_ref()
             .map_or(question.arguments.is_some(), |stored| stored.altered || stored.truncated),
@@ -92,7 +91,7 @@ pub(super) async fn write(call: &Call<'_>, ruling: Option<&Ruling<'_>>, fate: Fa
     let committed = guard.trail().record(NewCall {
         agent: caller.agent(),
         server: question.server,
-        tool: Some(name),
+        tool: Some(Cow::Borrowed(&call.stored_name)),
         refused: if let Fate::Refused(refusal) = fate { Some(refusal.status()) } else { None },
         method: (method != method::CALL_TOOL).then(|| redactor.storable(method, LONGEST_NAME)),
         subject: caller.subject().map(Into::into),

@@ -39,7 +39,12 @@ impl Reserved<'_> {
         let shadowed = objection.map(|objection| objection.code);
         let (origin, taken) = self.into_parts();
         let is_listed = ruling.known.facts.trust != Trust::Unseen;
-        let mut running = Running::new(exchange, &ruling.call.question, is_listed, Origin { call, ..origin });
+        let mut running = Running::new(
+            exchange,
+            (&ruling.call.question, &ruling.call.stored_name),
+            is_listed,
+            Origin { call, ..origin },
+        );
         running.version.clone_from(&ruling.known.version);
         shadowed.into_iter().for_each(|code| running.observed.shadowed(code));
         let (body, masked) = transform(ruling);

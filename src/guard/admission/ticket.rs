@@ -9,7 +9,7 @@ use crate::guard::refusal::Refusal;
 use crate::notify::Notice;
 use crate::ownership::Origin;
 use crate::policy::{Code, TargetKind, Verdict};
-use crate::store::{LONGEST_NAME, timely};
+use crate::store::timely;
 
 /// The approval that the call must spend, or `None` if it needs none. `waited_on` is its own ticket, just answered.
 pub(super) async fn approval(
@@ -98,7 +98,7 @@ async fn open(ruling: &Ruling<'_>, need: &Need) -> Result<(), Box<Refusal>> {
         subject: caller.subject().map(Into::into),
         token_name: caller.token().map(|token| token.name.clone()),
         server: call.question.server.into(),
-        tool: config.redactor().storable(call.question.name, LONGEST_NAME).into(),
+        tool: call.stored_name.to_string(),
         arguments: arguments.map_or_else(|| "{}".into(), |stored| stored.json.get().into()),
         reason: config.redactor().storable(&decision.to_string(), 4000).into(),
         ttl_us: clock::seconds(decision.approval_ttl_seconds.unwrap_or(settings.approval.ttl_seconds)),

@@ -1,3 +1,5 @@
+use futures_util::TryStreamExt;
+
 use crate::approvals::{Need, Standing};
 use crate::config::Config;
 use crate::error::{Error, Result};
@@ -92,7 +94,7 @@ impl Guard {
                 return Ok(Err(format!("There is no server `{}`{}", call.server, suggestion(&call.server, servers()))));
             }
             Ok(_) | Err(Error::NotFound(_)) if settings.upstreams.len() > 1 => {
-                let tools = self.tools().await?;
+                let tools = self.tool_pages().try_next().await?.unwrap_or_default();
                 let nearest = suggestion(&name, tools.iter().map(|tool| tool.tool.as_str()));
                 return Ok(Err(format!("No server has listed `{name}`, so name one as SERVER:{name}{nearest}")));
             }

@@ -1,7 +1,9 @@
+use futures_util::{Stream, TryStreamExt, stream};
+
 use crate::audit::{About, Event};
 use crate::error::{Error, Result};
 use crate::guard::Guard;
-use crate::integrity::{Answer, Forgetting, PinnedTool, Review, ToolDiff};
+use crate::integrity::{Answer, Cursor, Forgetting, PinnedTool, Review, ToolDiff};
 use crate::store;
 
 /// # Tool integrity
@@ -10,13 +12,38 @@ use crate::store;
 impl Guard {
     /// Every tool that any server has listed, by server and name.
     pub async fn tools(&self) -> Result<Vec<PinnedTool>> {
-        Review { store: self.store(), trail: self.trail(), config: &self.config() }.list().await
+        self.tool_pages().try_concat().await
+    }
+
+    /// The same, up to a thousand at a time.
+    pub fn tool_pages(&self) -> impl Stream<Item = Result<Vec<PinnedTool>>> + Send + Unpin + use<> {
+        let next = async |(guard, mut cursor): (Self, Cursor)| {
+            let page = guard.pins().page(&mut cursor).await?;
+            Ok(page.map(|page| (page, (guard, cursor))))
+        };
+        Box::pin(stream::try_unfold((self.clone(), Cursor::default()), next))
+    }
+
+    /// How many tools are `wanted`, and the `most` first of them.
+    #[cfg(feature = "console")]
+    pub(crate) async fn find_tools(
+        &self,
+        wanted: impl Fn(&PinnedTool) -> bool,
+        most: usize,
+    ) -> Result<(usize, Vec<PinnedTool>)> {
+        let (mut pages, mut count, mut first) = (self.tool_pages(), 0, Vec::new());
+        while let Some(mut page) = pages.try_next().await? {
+            page.retain(&wanted);
+            count += page.len();
+            first.extend(page.into_iter().take(most - first.len()));
+        }
+        Ok((count, first))
     }
 
     /// How a tool's latest definition differs from the trusted one.
     pub async fn tool_diff(&self, tool: &str) -> Result<ToolDiff> {
         let PinnedTool { server, tool, .. } = self.find_tool(tool).await?;
-        Review { store: self.store(), trail: self.trail(), config: &self.config() }.diff(&server, &tool).await
+        self.pins().diff(&server, &tool).await
     }
 
     /// Trusts the definition with this fingerprint, which must still be the tool's latest.
@@ -31,9 +58,7 @@ impl Guard {
 
     /// Trusts all the tools that await review, on every server or on one, given their [`PinnedTool::set_digest`].
     pub async fn trust_tools(&self, set_digest: &str, by: &str) -> Result<Vec<PinnedTool>> {
-        Review { store: self.store(), trail: self.trail(), config: &self.config() }
-            .trust_set(set_digest, &self.operator_name(by)?)
-            .await
+        self.pins().trust_set(set_digest, &self.operator_name(by)?).await
     }
 
     /// Removes a tool's pin, with all trust in it. If the server lists it again, it awaits review.
@@ -54,19 +79,21 @@ impl Guard {
         self.trail().events(Some(&About::Tool { server: &server, tool: &tool }.to_string()), None, limit).await
     }
 
+    pub(crate) fn pins(&self) -> Review<'_> {
+        Review { store: self.store(), trail: self.trail(), config: self.config() }
+    }
+
     fn forgetting<'a>(&'a self, server: &'a str) -> Forgetting<'a> {
         Forgetting { store: self.store(), trail: self.trail(), server }
     }
 
     async fn answer_for_tool(&self, tool: &str, fingerprint: &str, answer: Answer, by: &str) -> Result<PinnedTool> {
         let (PinnedTool { server, tool, .. }, by) = (self.find_tool(tool).await?, self.operator_name(by)?);
-        Review { store: self.store(), trail: self.trail(), config: &self.config() }
-            .answer((&server, &tool), fingerprint, answer, &by)
-            .await
+        self.pins().answer((&server, &tool), fingerprint, answer, &by).await
     }
 
     pub(super) async fn find_tool(&self, name: &str) -> Result<PinnedTool> {
-        let mut found = Review { store: self.store(), trail: self.trail(), config: &self.config() }.named(name).await?;
+        let mut found = self.pins().named(name).await?;
         match found.len() {
             0 => Err(Error::NotFound(format!("no server has listed a tool named {name}; see `tools status`"))),
             1 => Ok(found.remove(0)),

@@ -39,7 +39,7 @@ impl Source {
         let name = origin.tool.as_deref().unwrap_or_default();
         let latest = exchange.server.catalogue.pins().await?.get(name).map(|pin| Arc::new(pin.latest.clone()));
         let question = exchange.question(TargetKind::Tool, name);
-        let mut running = Running::new(exchange, &question, latest.is_some(), Origin::clone(&origin));
+        let mut running = Running::new(exchange, (&question, name), latest.is_some(), Origin::clone(&origin));
         running.version = latest;
         (running.takes_tool_error, running.started) = (takes_tool_error, origin.call.map_or(0, RecordId::micros));
         Ok(Self::Task(task, running.into()))

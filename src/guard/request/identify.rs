@@ -10,7 +10,7 @@ use url::Url;
 use crate::config::Config;
 use crate::guard::refusal::{Addressee, Refusal, Stop};
 use crate::guard::{Guard, Server};
-use crate::identity::{Caller, Rejection};
+use crate::identity::{Caller, Recognition, Rejection};
 use crate::mcp::request::Unreadable;
 use crate::mcp::{self, METADATA_PATH, code, header};
 
@@ -43,6 +43,9 @@ impl Guard {
         }
         match self.0.identities.identify(head, config.credentials()).await {
             Ok(caller) => {
+                if let Some(Recognition(heard)) = head.extensions.remove() {
+                    let _ = heard.set(caller.id());
+                }
                 head.extensions.insert(caller.clone());
                 // The reply must come as text that the guard can read.
                 head.headers.remove(ACCEPT_ENCODING);

@@ -60,6 +60,16 @@ fn of_many_shares_that_need_more_one_can_always_finish() {
 }
 
 #[test]
+fn finished_shares_that_are_kept_leave_half_of_the_budget() {
+    let budget = Budget::default();
+    let finish = || {
+        let mut share = share(&budget, 1);
+        steps(&mut share, 50).then(|| share.split_off(50))
+    };
+    assert_eq!(Vec::from_iter(std::iter::from_fn(finish)).len(), 7);
+}
+
+#[test]
 fn a_slight_share_passes_a_slow_leader() {
     let budget = Budget::default();
     let mut large = [(); 4].map(|()| share(&budget, 1));

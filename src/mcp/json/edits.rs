@@ -3,13 +3,21 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+
 use super::Json;
 
 /// Replacements in one document's text. An edit inside a larger one gives way to it.
 #[derive(Default)]
 pub(crate) struct Edits {
-    list: Vec<(Range<usize>, String)>,
+    list: Vec<(Range<usize>, Replacement)>,
     most: Option<usize>,
+}
+
+enum Replacement {
+    Text(String),
+    /// Encoded only into the edited text, which saves a copy of what may be a whole file.
+    Base64(Vec<u8>),
 }
 
 impl Edits {
@@ -27,9 +35,12 @@ impl Edits {
     }
 
     pub(crate) fn replace(&mut self, range: Range<usize>, with: impl Into<String>) {
-        if !self.are_too_many() {
-            self.list.push((range, with.into()));
-        }
+        self.add(range, Replacement::Text(with.into()));
+    }
+
+    /// Gives the JSON string `string` the base64 of these bytes.
+    pub(crate) fn replace_with_base64(&mut self, string: Json<'_>, bytes: Vec<u8>) {
+        self.add(string.span().start + 1..string.span().end - 1, Replacement::Base64(bytes));
     }
 
     /// Removes the items of `array` that `keep` turns down.
@@ -58,11 +69,20 @@ impl Edits {
         let mut edited = String::with_capacity(length);
         for (range, with) in &self.list {
             edited.push_str(&text[start..range.start]);
-            edited.push_str(with);
+            match with {
+                Replacement::Text(text) => edited.push_str(text),
+                Replacement::Base64(bytes) => BASE64_STANDARD.encode_string(bytes, &mut edited),
+            }
             start = range.end;
         }
         edited.push_str(&text[start..end]);
         Cow::Owned(edited)
+    }
+
+    fn add(&mut self, range: Range<usize>, with: Replacement) {
+        if !self.are_too_many() {
+            self.list.push((range, with));
+        }
     }
 
     fn retain(&mut self, elements: impl Iterator<Item = (Range<usize>, bool)>) {
@@ -78,6 +98,15 @@ impl Edits {
             }
             kept_any |= keep;
             previous_end = Some(span.end);
+        }
+    }
+}
+
+impl Replacement {
+    fn len(&self) -> usize {
+        match self {
+            Self::Text(text) => text.len(),
+            Self::Base64(bytes) => bytes.len().div_ceil(3) * 4,
         }
     }
 }

@@ -98,7 +98,7 @@ impl<'a> Json<'a> {
 
     /// An object's member. Anything else has none.
     pub(crate) fn get(self, key: &str) -> Option<Json<'a>> {
-        self.entries().find(|(name, _)| name.node.is_string(self.document.text, key)).map(|(_, value)| value)
+        self.entries().find_map(|(name, value)| name.node.is_string(self.document.text, key).then_some(value))
     }
 
     /// An object's member, if it is a string.
@@ -113,8 +113,7 @@ impl<'a> Json<'a> {
 
     /// An object's members, with each key as a string value that can be edited.
     pub(crate) fn entries(self) -> impl Iterator<Item = (Json<'a>, Json<'a>)> {
-        let mut children = self.children(Kind::Object);
-        std::iter::from_fn(move || children.next().zip(children.next()))
+        Entries(self.children(Kind::Object))
     }
 
     /// An array's items. Anything else has none.
@@ -163,7 +162,7 @@ struct Children<'a> {
 impl<'a> Iterator for Children<'a> {
     type Item = Json<'a>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Json<'a>> {
         let Self { document, index, end, sparse_at } = *self;
         if index < end {
@@ -174,6 +173,17 @@ impl<'a> Iterator for Children<'a> {
         let child = document.value_from(sparse_at? as usize, index)?;
         (self.sparse_at, self.index) = (Some(child.node.end), child.node.next);
         Some(child)
+    }
+}
+
+struct Entries<'a>(Children<'a>);
+
+impl<'a> Iterator for Entries<'a> {
+    type Item = (Json<'a>, Json<'a>);
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Self::Item> {
+        Some((self.0.next()?, self.0.next()?))
     }
 }
 

@@ -33,10 +33,10 @@ impl Budgets {
         let sized = |least: usize, largest: usize| (Budget::default(), least.max(largest.saturating_mul(2)));
         Arc::new(Self {
             upstream,
-            input: sized(32 << 20, limits.max_request_bytes),
+            input: sized(16 << 20, limits.max_request_bytes),
             long_lines: (Budget::default(), 2),
             output: sized(64 << 20, limits.max_message_bytes),
-            backlog: sized(32 << 20, 0),
+            backlog: sized(16 << 20, 0),
         })
     }
 

@@ -29,7 +29,7 @@ pub(super) struct Remote {
     /// `Host` and the operator's headers. They replace the client's.
     headers: HeaderMap,
     /// The client's headers that the operator lets through, besides those that always pass.
-    forwarded: Vec<HeaderName>,
+    pub(super) forwarded: Vec<HeaderName>,
     pool: Pool,
 }
 

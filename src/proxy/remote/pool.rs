@@ -30,6 +30,9 @@ const MAX_IDLE: Duration = Duration::from_secs(4);
 /// Finds out that a silent peer has gone, and keeps a NAT from forgetting a quiet stream.
 const TCP_KEEPALIVE: Duration = Duration::from_secs(30);
 
+/// The most that a connection reads ahead, outside `limits.max_buffered_bytes`.
+const READ_AHEAD: usize = 192 << 10;
+
 type Connection = http1::SendRequest<Full<Bytes>>;
 /// With the time at which each became idle, oldest first.
 type Idle = Arc<Mutex<VecDeque<(Connection, Instant)>>>;
@@ -101,7 +104,7 @@ impl Pool {
         let stream = tokio::time::timeout(CONNECT_TIMEOUT, self.connector.clone().oneshot(self.origin.clone()))
             .await
             .map_err(|_| format!("no connection within {} seconds", CONNECT_TIMEOUT.as_secs()))??;
-        let (connection, driver) = http1::handshake(stream).await?;
+        let (connection, driver) = http1::Builder::new().max_buf_size(READ_AHEAD).handshake(stream).await?;
         tokio::spawn(driver);
         Ok(connection)
     }

@@ -111,6 +111,21 @@ async fn a_caller_at_its_share_of_calls_is_refused_but_can_still_answer_and_othe
 }
 
 #[tokio::test]
+async fn a_call_that_is_cancelled_while_it_waits_for_a_slot_never_runs() {
+    let mut remote = Remote::new().await;
+    let serve = Serve::start(format!("{}max_concurrent_calls = 1", remote.config())).await;
+    serve.client.post(call(1, json!({})));
+    let in_the_slot = remote.next().await;
+    let waiting = serve.client.post(call(2, json!({})));
+    while serve.home.statuses().await.len() < 2 {}
+    serve.client.post(notification("notifications/cancelled", json!({ "requestId": 2 })));
+    assert_eq!(remote.next().await.message["method"], "notifications/cancelled");
+    in_the_slot.echo();
+    assert!(first(waiting.await.unwrap()).await.to_string().contains("cancelled"));
+    assert!(remote.no_more());
+}
+
+#[tokio::test]
 async fn a_child_that_has_stopped_reading_is_replaced_and_its_successor_gets_no_stale_request() {
     let mut children = Children::new().await;
     let deaf = children.config_after("[ -e again ] || { touch again; sleep 100; }; ");

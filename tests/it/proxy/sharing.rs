@@ -62,7 +62,7 @@ async fn three_hundred_callers_share_a_few_children_and_each_hears_only_of_its_o
     let agents =
         String::from_iter((0..300).map(|n| format!("agents.a{n} = {{ token = 'token-of-{n}', allow = ['*'] }}\n")));
     let (serve, mut children) = start(&agents, "").await;
-    let callers = stream::iter(0..300).for_each_concurrent(30, async |n| {
+    let callers = stream::iter(0..300).for_each_concurrent(None, async |n| {
         let (mut client, mut call) = (serve.with_token(&format!("token-of-{n}")), call(1, json!({ "n": n })));
         call["params"]["_meta"]["progressToken"] = 1.into();
         match n % 2 {
