@@ -91,9 +91,9 @@ impl Share {
 
     /// The same, for work that may need more before it can give any back.
     ///
-    /// Many such shares could fill the budget and then all wait for each other. So once their first holder has half
-    /// as much as it leaves free, only one of them grows, until that one shrinks. Slight ones pass it. Besides the
-    /// leader, a holder's shares never take more than three eighths of the budget, which leaves the leader half.
+    /// Many such shares could fill the budget and then all wait for each other. So once their first holder has a
+    /// quarter as much as it leaves free, only one of them grows, until that one shrinks. Slight ones pass it. Besides the
+    /// leader, a holder's shares never take more than a quarter of the budget.
     pub(crate) async fn grow_a_step(&mut self, more: usize, patience: Duration) -> Result<(), Exhausted> {
         self.take(more, Growth::InSteps, patience).await
     }
@@ -141,9 +141,9 @@ impl Share {
         if exceeds(first, free.saturating_mul(GREED)) || exceeds(second, free.saturating_mul(second_greed)) {
             return Err(Exhausted);
         }
-        if in_steps && !self.leads && exceeds(first, free / 2) {
+        if in_steps && !self.leads && exceeds(first, free / 4) {
             let is_slight = self.amount + more <= self.size / SLIGHT;
-            let has_room_beside = |leader: usize| !exceeds(first, leader.saturating_add(self.size / 8 * 3));
+            let has_room_beside = |leader: usize| !exceeds(first, leader.saturating_add(self.size / 4));
             match usage.leaders.get(first) {
                 None if has_room_beside(self.amount + more) => self.leads = true,
                 Some(&led) if is_slight && has_room_beside(led) => {}

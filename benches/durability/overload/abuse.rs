@@ -9,7 +9,6 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
-use super::upstream::LISTS;
 use super::wire::{Outcomes, Request};
 
 /// Stateless callers of one `command` upstream, more than it may have children.
@@ -58,11 +57,11 @@ fn abuses() -> Vec<Abuse> {
         abuse("8 MiB from a child", 8, call("child", "large")),
         abuse("sessions on children", 4, Request::initialize("bob", "child")),
         abuse("connections kept alive", 1000, call("healthy", "small").kept_alive()),
+        abuse("bad lists", 32, call("lists", "unknown")),
         abuse("idle connections", 600, Request::none()),
     ];
     let user = |number| Request::call(&format!("user-{number}"), "child", "small", json!({}));
     abuses.extend((0..USERS).map(|number| abuse("users in turn on a child", 1, user(number))));
-    abuses.extend(LISTS.map(|list| abuse(list, 8, call(list, "unknown"))));
     abuses
 }
 

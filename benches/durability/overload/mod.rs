@@ -108,7 +108,6 @@ impl Serve {
     async fn start(guard: &Path) -> Self {
         let (folder, healthy, hostile) = (TempDir::new().unwrap(), upstream::start(), upstream::start());
         let address = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-        let lists = upstream::LISTS.map(|list| format!("upstreams.{list}.url = 'http://{hostile}/{list}'\n")).concat();
         let user = |number| format!("agents.user-{number} = {{ token = 'token-of-user-{number}', allow = ['*'] }}\n");
         let users = String::from_iter((0..abuse::USERS).map(user));
         let config = format!(
@@ -120,7 +119,8 @@ impl Serve {
             upstreams.hostile.url = 'http://{hostile}/'
             upstreams.child = {{ command = {harness:?}, args = ['child'] }}
             upstreams.deaf-child = {{ command = {harness:?}, args = ['child'] }}
-            {lists}{users}",
+            upstreams.lists.url = 'http://{hostile}/lists'
+            {users}",
             harness = std::env::current_exe().unwrap(),
         );
         std::fs::write(folder.path().join("mcp-guard.toml"), config).unwrap();

@@ -17,9 +17,6 @@ use serde_json::json;
 use super::on_own_thread;
 use crate::rig::{response, tool};
 
-/// Each is a path of the hostile server, with a list of this kind.
-pub(super) const LISTS: [&str; 4] = ["stuck-list", "endless-list", "fat-list", "long-list"];
-
 const TOOLS: [&str; 10] =
     ["small", "large", "streamed", "numbers", "secrets", "open", "held", "silent", "deaf", "junk"];
 
@@ -76,16 +73,15 @@ fn wait_for_parent() -> std::io::Result<()> {
 
 async fn answer(request: Request<Body>) -> Response<Body> {
     let (head, mut body) = request.into_parts();
-    let mut start = None;
+    let (mut start, mut cursor) = (None, None);
     while let Some(Ok(frame)) = body.frame().await {
+        cursor = cursor.or_else(|| kind_of_cursor(frame.data_ref()?));
         start = start.or_else(|| start_of_answer(frame.data_ref()?));
     }
     let tool = head.headers.get("mcp-name").and_then(|name| name.to_str().ok());
-    let result = match (&head.uri.path()[1..], tool) {
-        ("stuck-list", _) | (_, Some("silent")) => std::future::pending().await,
-        ("endless-list", _) => page(10_000, ""),
-        ("fat-list", _) => page(1, &"word ".repeat(4 << 20)),
-        ("long-list", _) => page(50, ""),
+    let result = match (head.uri.path(), tool) {
+        (_, Some("silent")) => std::future::pending().await,
+        ("/lists", _) => bad_page(cursor.as_deref()).await,
         (_, None) => usual_list(),
         (_, Some("large" | "streamed")) => LARGE.clone(),
         (_, Some("numbers")) => NUMBERS.clone(),
@@ -126,11 +122,27 @@ fn usual_list() -> Bytes {
     json!({ "resultType": "complete", "tools": TOOLS.map(tool) }).to_string().into()
 }
 
+fn kind_of_cursor(request: &[u8]) -> Option<String> {
+    let start = String::from_utf8_lossy(&request[..request.len().min(200)]);
+    Some(start.split_once(r#""cursor":""#)?.1.split(' ').next()?.into())
+}
+
+/// Each new list is of the next kind, and its cursors keep it so.
+async fn bad_page(kind: Option<&str>) -> Bytes {
+    static LISTS: AtomicUsize = AtomicUsize::new(0);
+    match kind.unwrap_or_else(|| ["endless", "fat", "long", "stuck"][LISTS.fetch_add(1, Ordering::Relaxed) % 4]) {
+        "endless" => page("endless", 10_000, ""),
+        "fat" => page("fat", 1, &"word ".repeat(4 << 20)),
+        "long" => page("long", 50, ""),
+        _ => std::future::pending().await,
+    }
+}
+
 /// A page of tools that have never been listed before. There is always another.
-fn page(tools: usize, description: &str) -> Bytes {
+fn page(kind: &str, tools: usize, description: &str) -> Bytes {
     static LISTED: AtomicUsize = AtomicUsize::new(0);
     let first = LISTED.fetch_add(tools, Ordering::Relaxed);
     let tool = |number| format!(r#"{{"name":"t{number}","description":"{description}","inputSchema":{{}}}}"#);
     let tools = Vec::from_iter((first..first + tools).map(tool)).join(",");
-    format!(r#"{{"resultType":"complete","nextCursor":"{first}","tools":[{tools}]}}"#).into()
+    format!(r#"{{"resultType":"complete","nextCursor":"{kind} {first}","tools":[{tools}]}}"#).into()
 }

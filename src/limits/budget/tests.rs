@@ -60,20 +60,20 @@ fn of_many_shares_that_need_more_one_can_always_finish() {
 }
 
 #[test]
-fn finished_shares_that_are_kept_leave_half_of_the_budget() {
+fn finished_shares_that_are_kept_leave_most_of_the_budget() {
     let budget = Budget::default();
     let finish = || {
         let mut share = share(&budget, 1);
         steps(&mut share, 50).then(|| share.split_off(50))
     };
-    assert_eq!(Vec::from_iter(std::iter::from_fn(finish)).len(), 7);
+    assert_eq!(Vec::from_iter(std::iter::from_fn(finish)).len(), 5);
 }
 
 #[test]
 fn a_slight_share_passes_a_slow_leader() {
     let budget = Budget::default();
-    let mut large = [(); 4].map(|()| share(&budget, 1));
-    assert_eq!(large.each_mut().map(|share| steps(share, 100)), [true, true, true, false]);
+    let mut large = [(); 3].map(|()| share(&budget, 1));
+    assert_eq!(large.each_mut().map(|share| steps(share, 100)), [true, true, false]);
     assert_eq!(fill(|| share(&budget, 1), |share| steps(share, 10)).len(), 10);
 }
 
