@@ -2,11 +2,12 @@
 
 mod m0001_mcp_guard_tables;
 mod m0002_mcp_guard_seals;
+mod m0003_mcp_guard_grants;
 
 use sea_orm_migration::prelude::*;
 
 /// The schema that this version works with. Each migration writes its number into `mcp_guard_meta`.
-pub(crate) const SCHEMA_VERSION: i64 = 2;
+pub(crate) const SCHEMA_VERSION: i64 = 3;
 
 /// Migrates the guard's tables, which all start with `mcp_guard_`, and keeps its own list of what has run.
 ///
@@ -17,7 +18,11 @@ pub struct Migrator;
 impl Migrator {
     /// The migrations, for a host's own migrator. A rollback there refuses to drop a trail that holds records.
     pub fn list() -> Vec<Box<dyn MigrationTrait>> {
-        vec![Box::new(m0001_mcp_guard_tables::Migration), Box::new(m0002_mcp_guard_seals::Migration)]
+        vec![
+            Box::new(m0001_mcp_guard_tables::Migration),
+            Box::new(m0002_mcp_guard_seals::Migration),
+            Box::new(m0003_mcp_guard_grants::Migration),
+        ]
     }
 }
 

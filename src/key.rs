@@ -3,8 +3,10 @@
 use std::io::{self, Write};
 use std::path::Path;
 
+use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use aws_lc_rs::hmac;
 use aws_lc_rs::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use sha2::{Digest as _, Sha256};
 
 use crate::error::{Error, Result};
@@ -100,6 +102,23 @@ impl Key {
         mac(&self.trail, parts)
     }
 
+    /// Format 1: the base64 of a random nonce, then AES-256-GCM of the text. It opens only for the same `purpose`.
+    pub(crate) fn encrypt(&self, text: &str, purpose: &str) -> String {
+        let (nonce, mut bytes) = (random(), text.as_bytes().to_vec());
+        let sealed =
+            self.cipher().seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::from(purpose), &mut bytes);
+        sealed.expect("a request is far shorter than the cipher's limit");
+        BASE64_STANDARD.encode([&nonce[..], &bytes].concat())
+    }
+
+    pub(crate) fn decrypt(&self, encrypted: &str, purpose: &str) -> Option<String> {
+        let mut bytes = BASE64_STANDARD.decode(encrypted).ok()?;
+        let (nonce, sealed) = bytes.split_first_chunk_mut::<NONCE_LEN>()?;
+        let text =
+            self.cipher().open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::from(purpose), sealed).ok()?;
+        str::from_utf8(text).ok().map(Into::into)
+    }
+
     pub(crate) fn public_key(&self) -> String {
         hex::encode(self.signer().public_key())
     }
@@ -122,6 +141,11 @@ impl Key {
             trail: keyed(&mac(&master, &[b"trail"])),
             master,
         }
+    }
+
+    fn cipher(&self) -> LessSafeKey {
+        let key = UnboundKey::new(&AES_256_GCM, &mac(&self.master, &[b"encryption"]));
+        LessSafeKey::new(key.expect("any 32 bytes are a key"))
     }
 
     fn signer(&self) -> Ed25519KeyPair {

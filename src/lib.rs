@@ -78,7 +78,7 @@ mod text;
 #[cfg(feature = "cli")]
 use mimalloc as _;
 
-pub use approvals::{Ticket, TicketState};
+pub use approvals::{DiffLine, Grant, NewGrant, Part, PartBody, Ticket, TicketState};
 pub use audit::{CallRecord, Checkpoint, Event, Query, RecordId, Status, Tampering, Verification};
 pub use config::builder::{Agent, ConfigBuilder, ContextRule, Jwt, Rate, Rule, Tool};
 pub use config::{Config, ConfigError};

@@ -21,6 +21,8 @@ pub(crate) enum Kind {
     Session = 1,
     Task = 2,
     Continuation = 3,
+    /// One that the guard has put to a client.
+    Question = 4,
 }
 
 /// One caller's session, task or continuation. Another caller's has another digest, and the
@@ -41,6 +43,10 @@ pub(crate) struct Origin {
     pub(crate) legs: u32,
     /// What the next leg may run on, if the call was approved.
     pub(crate) approval: Option<Approval>,
+    /// Of a session: its client can ask its user.
+    pub(crate) shows_forms: bool,
+    /// Of a question: what it is about.
+    pub(crate) ticket: Option<String>,
 }
 
 impl Owned {
@@ -50,7 +56,11 @@ impl Owned {
 
     /// How long it is remembered. Use renews a session or task.
     fn lifetime(self) -> Micros {
-        if self.kind == Kind::Continuation { HOUR } else { 14 * DAY }
+        if self.is_for_one_use() { HOUR } else { 14 * DAY }
+    }
+
+    fn is_for_one_use(self) -> bool {
+        matches!(self.kind, Kind::Continuation | Kind::Question)
     }
 
     fn row(self) -> Expr {
@@ -128,7 +138,7 @@ impl Owners {
             Entity::find().filter(owned.row()).filter(Column::ExpiresAt.gt(now)).one(&self.store.read()).await?;
         let Some(mut row) = found.filter(|row| row.is_sealed_by(&self.store.key)) else { return Ok(None) };
         let origin = Arc::new(serde_json::from_str(&row.detail)?);
-        if owned.kind == Kind::Continuation {
+        if owned.is_for_one_use() {
             return Ok((row.uses > 0).then_some(origin));
         }
         if row.expires_at - now <= owned.lifetime() / 2 {

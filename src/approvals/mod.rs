@@ -1,7 +1,11 @@
 //! Tickets for calls that await a person. An approval runs one call once, and a rejection is final for that call.
 
+mod grant;
+mod granting;
 mod opening;
+mod original;
 mod pending;
+mod preview;
 mod rejections;
 mod spending;
 mod standing;
@@ -13,8 +17,14 @@ use std::sync::Arc;
 use sea_orm::{ColumnTrait, ConnectionTrait, EntityTrait, QueryFilter, QuerySelect};
 use serde_json::json;
 
+use self::grant::GrantRow;
+pub(crate) use self::grant::{Candidate, Offer, Scope};
+pub use self::grant::{Grant, NewGrant};
+use self::granting::Count;
 pub(crate) use self::opening::Opened;
 use self::opening::Opening;
+pub(crate) use self::preview::parts_of;
+pub use self::preview::{DiffLine, Part, PartBody};
 use self::rejections::Rejections;
 pub(crate) use self::spending::Approval;
 use self::spending::Use;
@@ -27,7 +37,7 @@ use crate::error::{Error, Result};
 use crate::reservation::TAKE_DEADLINE;
 pub(crate) use crate::store::entities::approvals::Model as Row;
 use crate::store::entities::approvals::{Column, Entity};
-use crate::store::{self, Batcher, Cached, Contents, PATIENCE, Sealed, Store, Topic};
+use crate::store::{self, Batcher, Cached, Change, Contents, PATIENCE, Sealed, Store, Topic};
 
 const FORGOTTEN_AT_ONCE: u64 = 200;
 
@@ -40,6 +50,8 @@ pub(crate) struct Approvals {
     openings: Batcher<Opening, Opened>,
     spendings: Batcher<(Approval, Need), Option<Use>>,
     refunds: Batcher<Use, ()>,
+    grant_reads: Batcher<String, Vec<GrantRow>>,
+    grant_counts: Batcher<Count, bool>,
 }
 
 impl Approvals {
@@ -53,6 +65,8 @@ impl Approvals {
             openings: Batcher::start(this, PATIENCE, Self::open_all),
             spendings: Batcher::start(this, TAKE_DEADLINE, Self::spend_all),
             refunds: Batcher::start(this, PATIENCE, Self::give_back_all),
+            grant_reads: Batcher::start(this, PATIENCE, Self::grants_of_all),
+            grant_counts: Batcher::start(this, TAKE_DEADLINE, Self::count_all),
         })
     }
 
@@ -65,21 +79,12 @@ impl Approvals {
         note: Option<&str>,
     ) -> Result<Ticket> {
         let mut change = self.store.begin(Topic::Approvals).await?;
-        let (mut row, now) =
-            (self.find(&change.transaction, ticket).await?.ok_or_else(not_found)?, self.store.clock.now());
-        let state = row.state_at(now);
-        if state != TicketState::Pending && (state, answer) != (TicketState::Approved, TicketState::Rejected) {
-            let by = row.decided_by.map(|by| format!(", and was answered by {by}")).unwrap_or_default();
-            return Err(Error::Conflict(format!("ticket {} is {state}{by}", row.ticket)));
-        }
-        (row.state, row.expires_at) = (answer.to_string(), now + row.ttl_us);
-        (row.decided_by, row.note) = (Some(by.into()), note.map(Into::into));
-        change.put(&mut row).await?;
+        let row = self.write_answer(&mut change, ticket, answer, by, note).await?;
         let detail = json!({ "agent": row.agent, "subject": row.subject, "server": row.server, "tool": row.tool, "reason": note });
         self.trail
             .commit(change, vec![NewEvent::new(answer.into(), About::Ticket(&row.ticket), detail).by(by)])
             .await?;
-        row.into_ticket(now)
+        row.into_ticket(self.store.clock.now())
     }
 
     #[cfg(feature = "console")]
@@ -88,7 +93,11 @@ impl Approvals {
     }
 
     pub(crate) async fn get(&self, ticket: &str) -> Result<Ticket> {
-        self.row(ticket).await?.ok_or_else(not_found)?.into_ticket(self.store.clock.now())
+        self.existing(ticket).await?.into_ticket(self.store.clock.now())
+    }
+
+    pub(crate) async fn existing(&self, ticket: &str) -> Result<Row> {
+        self.row(ticket).await?.ok_or_else(not_found)
     }
 
     pub(crate) async fn row(&self, ticket: &str) -> Result<Option<Row>> {
@@ -96,6 +105,7 @@ impl Approvals {
     }
 
     pub(crate) async fn forget_lapsed_before(&self, time: Micros) -> Result<()> {
+        self.forget_grants_lapsed_before(time).await?;
         let lapsed = || Entity::find().filter(Column::ExpiresAt.lt(time));
         loop {
             let ids = lapsed().select_only().column(Column::Ticket).limit(FORGOTTEN_AT_ONCE);
@@ -112,9 +122,35 @@ impl Approvals {
         }
     }
 
+    async fn write_answer(
+        &self,
+        change: &mut Change<'_>,
+        ticket: &str,
+        answer: TicketState,
+        by: &str,
+        note: Option<&str>,
+    ) -> Result<Row> {
+        let (mut row, now) =
+            (self.find(&change.transaction, ticket).await?.ok_or_else(not_found)?, self.store.clock.now());
+        let state = row.state_at(now);
+        if state != TicketState::Pending && (state, answer) != (TicketState::Approved, TicketState::Rejected) {
+            let by = row.decided_by.map(|by| format!(", and was answered by {by}")).unwrap_or_default();
+            return Err(Error::Conflict(format!("ticket {} is {state}{by}", row.ticket)));
+        }
+        (row.state, row.expires_at) = (answer.to_string(), now + row.ttl_us);
+        (row.decided_by, row.note) = (Some(by.into()), note.map(Into::into));
+        row.original.take_if(|_| !answer.is_open());
+        change.put(&mut row).await?;
+        Ok(row)
+    }
+
     fn unanswered(&self) -> sea_orm::Select<Entity> {
-        let (now, pending) = (self.store.clock.now(), Column::State.eq(TicketState::Pending.to_string()));
-        Entity::find().filter(pending).filter(Column::ExpiresAt.gt(now)).filter(Column::CreatedAt.lte(now + MINUTE))
+        self.unlapsed(TicketState::Pending)
+    }
+
+    fn unlapsed(&self, state: TicketState) -> sea_orm::Select<Entity> {
+        let (now, in_state) = (self.store.clock.now(), Column::State.eq(state.to_string()));
+        Entity::find().filter(in_state).filter(Column::ExpiresAt.gt(now)).filter(Column::CreatedAt.lte(now + MINUTE))
     }
 
     /// A ticket that was forged or changed without the key is none.

@@ -1,9 +1,9 @@
-//! Listing the tickets that await an answer, a page at a time. A ticket's arguments can be as large as a request.
+//! Listing the tickets that await an answer or their call, a page at a time. A ticket's arguments can be as large as a request.
 
 use sea_orm::sea_query::Expr;
 use sea_orm::{ColumnTrait, EntityTrait, QueryFilter, QuerySelect, Select};
 
-use super::{Approvals, Ticket, normalized, not_found};
+use super::{Approvals, Ticket, TicketState, normalized, not_found};
 use crate::clock::Micros;
 use crate::error::Result;
 use crate::store::entities::approvals::{Column, Entity};
@@ -26,8 +26,8 @@ struct Place {
 
 impl Approvals {
     /// The page that follows a ticket, which may have been answered since. Only the end is empty.
-    pub(crate) async fn pending(&self, after: Option<&str>) -> Result<Vec<Ticket>> {
-        let mut places = self.places(self.unanswered()).await?;
+    pub(crate) async fn page(&self, state: TicketState, after: Option<&str>) -> Result<Vec<Ticket>> {
+        let mut places = self.places(self.unlapsed(state)).await?;
         if let Some(after) = after {
             let last = self.places(Entity::find_by_id(normalized(after))).await?.pop().ok_or_else(not_found)?;
             places.retain(|place| *place > last);
@@ -38,7 +38,7 @@ impl Approvals {
             (page, rest) =
                 rest.split_at(fitting(rest.iter().map(|place| place.bytes + BYTES_PER_TICKET), BYTES_PER_PAGE));
             for places in page.chunks(ROWS_PER_STATEMENT) {
-                tickets.extend(self.tickets_at(places).await?);
+                tickets.extend(self.tickets_at(state, places).await?);
             }
         }
         Ok(tickets)
@@ -62,9 +62,9 @@ impl Approvals {
         Ok(places)
     }
 
-    async fn tickets_at(&self, places: &[Place]) -> Result<Vec<Ticket>> {
+    async fn tickets_at(&self, state: TicketState, places: &[Place]) -> Result<Vec<Ticket>> {
         let wanted = Column::Ticket.is_in(places.iter().map(|place| &place.ticket));
-        let mut rows = self.unanswered().filter(wanted).all(&self.store.read()).await?;
+        let mut rows = self.unlapsed(state).filter(wanted).all(&self.store.read()).await?;
         rows.retain(|row| row.is_sealed_by(&self.store.key));
         rows.sort_by_cached_key(|row| places.iter().position(|place| place.ticket == row.ticket));
         rows.into_iter().map(|row| row.into_ticket(self.store.clock.now())).collect()

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use sea_orm::{ColumnTrait, EntityTrait, QueryFilter};
 use serde::{Deserialize, Serialize};
 
-use super::{Approvals, Need, Row, Standing, TicketState};
+use super::{Approvals, GrantRow, Need, Row, Standing, TicketState};
 use crate::clock::Micros;
 use crate::error::Result;
 use crate::reservation::{Reservation, Reservations};
@@ -14,10 +14,15 @@ use crate::store::entities::approvals::{Column, Entity};
 use crate::store::{Change, Sealed, State, Topic};
 
 /// The right to run one leg of a call. A continuation stores the one for its next leg.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Approval {
     pub(crate) ticket: String,
     pub(crate) by: Option<String>,
+    /// The grant that the ticket was answered with. The call then spends one of its calls, if it counts them.
+    #[serde(default)]
+    pub(crate) grant: Option<String>,
+    #[serde(skip)]
+    is_counted: bool,
     /// How many legs have run on the ticket. The ticket counts them too, so no leg runs twice.
     legs: i64,
     /// Of the caller's labels after the earlier leg. Those that the call itself adds are no news to the approver.
@@ -35,7 +40,12 @@ pub(super) struct Use {
 
 impl Approval {
     pub(crate) fn of(ticket: &Row) -> Self {
-        Self { ticket: ticket.ticket.clone(), by: ticket.decided_by.clone(), legs: 0, context_revision: None }
+        Self { ticket: ticket.ticket.clone(), by: ticket.decided_by.clone(), ..Self::default() }
+    }
+
+    pub(super) fn under(grant: &GrantRow) -> Self {
+        let (ticket, by) = (grant.ticket.clone(), Some(grant.granted_by.clone()));
+        Self { ticket, by, grant: Some(grant.id.clone()), is_counted: grant.calls_left.is_some(), ..Self::default() }
     }
 
     pub(crate) fn for_next_leg(&self, context_revision: i64) -> Self {
@@ -55,6 +65,13 @@ impl Approvals {
         (approval, need): (Approval, Need),
         reservations: &Reservations,
     ) -> Result<Option<Reservation>> {
+        match approval.grant {
+            Some(grant) if approval.is_counted && approval.legs == 0 => {
+                return self.count_off(grant, reservations).await;
+            }
+            Some(_) => return Ok(Some(Reservation::new(|| {}))),
+            None => {}
+        }
         let (this, bytes) = (Arc::clone(self), need.bytes);
         let take = async move {
             let spent = this.spendings.submit((approval, need), bytes).await?;
@@ -73,7 +90,7 @@ impl Approvals {
             let is_rejected = matches!(Standing::among(&live, need, now), Standing::Rejected(_));
             let is_allowed = approval.is_allowed_by(tickets.get(&approval.ticket)?, now) && !is_rejected;
             let mut row = is_allowed.then(|| tickets.remove(&approval.ticket))??;
-            (row.state, row.legs) = (TicketState::Used.to_string(), row.legs + 1);
+            (row.state, row.legs, row.original) = (TicketState::Used.to_string(), row.legs + 1, None);
             let spent = Use { ticket: row.ticket.clone(), version: row.next_version(), bytes: row.arguments.len() };
             used.push(row);
             Some(spent)

@@ -41,7 +41,8 @@ impl Approvals {
     /// `carried` is what an earlier leg of the call has left it.
     pub(crate) async fn standing(&self, need: &Need, carried: Option<&Approval>) -> Result<Standing> {
         let standing = self.standings.submit(need.clone(), need.bytes).await?;
-        if let Some(carried) = carried.filter(|_| !matches!(standing, Standing::Rejected(_)))
+        if let Some(carried) =
+            carried.filter(|carried| carried.grant.is_none() && !matches!(standing, Standing::Rejected(_)))
             && let Some(row) = self.row(&carried.ticket).await?
             && carried.is_allowed_by(&row, self.store.clock.now())
             && need.is_covered_by(&row, carried.context_revision)

@@ -14,7 +14,7 @@ use crate::settings::Secret;
 /// What a person is asked to approve, besides the call itself. A ticket stores it.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Terms {
-    requirements: Vec<Requirement>,
+    pub(crate) requirements: Vec<Requirement>,
     /// Of the caller's labels, if a context rule is among the requirements.
     context_revision: Option<i64>,
     /// The fields that a rule masks, and that the person therefore does not see.
@@ -27,7 +27,7 @@ pub(crate) struct Terms {
 #[derive(Clone)]
 pub(crate) struct Need {
     /// Key order, spacing, the id and `_meta` don't matter. Every digit does.
-    pub(super) fingerprint: String,
+    pub(crate) fingerprint: String,
     /// Schema 1 put the context's revision into the fingerprint of a call that a context rule held.
     pub(super) fingerprint_in_context: String,
     pub(super) token_id: Option<String>,
@@ -81,20 +81,25 @@ impl Need {
         };
         ticket.fingerprint == self.fingerprint
             && ticket.token_id == self.token_id
-            && (&given.masked, &given.destination) == (&needed.masked, &needed.destination)
-            && needed.requirements.iter().all(|requirement| given.requirements.contains(requirement))
+            && given.satisfy(needed)
             && (needed.context_revision.is_none() || needed.context_revision == own_revision.or(given.context_revision))
     }
 }
 
 impl Terms {
+    /// The context's revision is left to the caller.
+    pub(super) fn satisfy(&self, needed: &Self) -> bool {
+        (&self.masked, &self.destination) == (&needed.masked, &needed.destination)
+            && needed.requirements.iter().all(|requirement| self.requirements.contains(requirement))
+    }
+
     pub(super) fn describe(&self) -> Vec<String> {
         self.requirements.iter().map(ToString::to_string).collect()
     }
 }
 
 impl Row {
-    pub(super) fn read_terms(&self) -> Option<Terms> {
+    pub(crate) fn read_terms(&self) -> Option<Terms> {
         serde_json::from_str(self.terms.as_ref()?).ok()
     }
 }

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-use super::Row;
+use super::{Offer, Row};
 use crate::clock::{self, Micros};
 use crate::error::Result;
 
@@ -32,6 +32,14 @@ pub struct Ticket {
     pub tool: String,
     /// Redacted, and never cut short.
     pub arguments: Box<RawValue>,
+    /// Some of `arguments` is masked. [`Guard::reveal`](crate::Guard::reveal) shows it.
+    pub is_masked: bool,
+    /// The longest that a grant for it may last. With 0 it can only be approved once.
+    pub max_grant_seconds: u32,
+    /// Globs for the folders that its paths are in, for a grant.
+    pub suggested_paths: Vec<String>,
+    /// The call that was held stays open until then, at most. After that the agent must repeat it.
+    pub waits_until: Option<Timestamp>,
     /// Why it was held.
     pub reason: String,
     /// The rule or context rule that held it.
@@ -58,6 +66,8 @@ pub enum TicketState {
     Pending,
     /// The call will run when it comes again.
     Approved,
+    /// It was answered with a grant, on which its call runs.
+    Granted,
     /// The call gets the reason when it comes again.
     Rejected,
     /// The approved call has run.
@@ -66,19 +76,36 @@ pub enum TicketState {
     Expired,
 }
 
+impl TicketState {
+    /// Whether a person can still stop its call.
+    pub(super) fn is_open(self) -> bool {
+        matches!(self, Self::Pending | Self::Approved)
+    }
+}
+
 impl Row {
+    /// A ticket from before there were grants offers none.
+    pub(crate) fn offer(&self) -> Offer {
+        self.offer.as_ref().and_then(|offer| serde_json::from_str(offer).ok()).unwrap_or_default()
+    }
+
     pub(crate) fn state_at(&self, now: Micros) -> TicketState {
         // One from before the clock was set back would otherwise last that much longer.
         let is_live = self.expires_at > now && !clock::is_ahead(self.expires_at.saturating_sub(self.ttl_us), now);
         match self.state.parse() {
-            Ok(state @ (TicketState::Used | TicketState::Rejected)) => state,
+            Ok(state @ (TicketState::Used | TicketState::Rejected | TicketState::Granted)) => state,
             Ok(state) if is_live => state,
             _ => TicketState::Expired,
         }
     }
 
     pub(crate) fn into_ticket(self, now: Micros) -> Result<Ticket> {
+        let Offer { is_masked, max_grant_seconds, folders, waits_until, .. } = self.offer();
         Ok(Ticket {
+            is_masked,
+            max_grant_seconds,
+            suggested_paths: folders,
+            waits_until: waits_until.map(clock::timestamp),
             state: self.state_at(now),
             held_by: self.read_terms().map(|terms| terms.describe()).unwrap_or_default(),
             ticket: self.ticket,

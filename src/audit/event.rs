@@ -34,6 +34,7 @@ pub struct Event {
 #[derive(Clone, Copy)]
 pub(crate) enum About<'a> {
     Ticket(&'a str),
+    Grant(&'a str),
     Token(&'a str),
     Tool {
         server: &'a str,
@@ -85,6 +86,7 @@ impl fmt::Display for About<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Ticket(ticket) => write!(f, "ticket:{ticket}"),
+            Self::Grant(id) => write!(f, "grant:{id}"),
             Self::Token(id) => write!(f, "token:{id}"),
             Self::Tool { server, tool } => write!(f, "tool:{server}:{tool}"),
             Self::Server(name) => write!(f, "server:{name}"),

@@ -87,7 +87,9 @@ pub struct CallRecord {
     pub rule: Option<String>,
     /// The ticket that it got, or ran on.
     pub ticket: Option<String>,
-    /// Who approved the ticket that it ran on.
+    /// The grant that it ran on.
+    pub grant: Option<String>,
+    /// Who approved the ticket that it ran on, or made the grant.
     pub approved_by: Option<String>,
     /// It ran only because policy was in shadow or monitor mode.
     pub shadow: bool,
@@ -177,6 +179,8 @@ pub(crate) struct NewCall<'a> {
     pub(crate) rule: Option<Cow<'a, str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) ticket: Option<Cow<'a, str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) grant: Option<Cow<'a, str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) continues: Option<RecordId>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -285,6 +289,7 @@ impl CallRecord {
             reason: outcome.reason.or(call.reason.map(Into::into)),
             rule: call.rule.map(Into::into),
             ticket: call.ticket.map(Into::into),
+            grant: call.grant.map(Into::into),
             approved_by: call.approved_by.map(Into::into),
             shadow,
             continues: call.continues,

@@ -1,20 +1,21 @@
 //! `pending`, `approve` and `reject`.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::io::{self, IsTerminal};
 use std::time::Duration;
 
-use serde_json::value::RawValue;
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
-use super::arguments::Operator;
+use super::arguments::{Operator, duration};
 use super::output::{self, Lines, Pages, caller, fields, time};
-use super::{Failure, Options, Outcome};
+use super::{Failure, Options, Outcome, grants};
 use crate::config::Needs;
 use crate::text::inert;
-use crate::{Error, Guard, Ticket, TicketState};
+use crate::{Error, Guard, NewGrant, PartBody, Ticket, TicketState};
 
+const GRANT_LENGTH: Duration = Duration::from_secs(3600);
+const SCREEN_LINES: usize = 12;
 const POLL: Duration = Duration::from_millis(250);
 /// An answer that comes sooner than this after a question was meant for something else.
 const READING_TIME: Duration = Duration::from_millis(500);
@@ -26,6 +27,9 @@ pub(super) struct Pending {
     /// Stay, and show each call as it is held. On a terminal, ask for your answer
     #[arg(long, short)]
     watch: bool,
+    /// Show what is masked too, in every ticket or in this one. That is recorded
+    #[arg(long, value_name = "TICKET")]
+    reveal: Option<Option<String>>,
     #[command(flatten)]
     operator: Operator,
 }
@@ -41,11 +45,23 @@ pub(super) struct Answer {
     operator: Operator,
 }
 
+#[derive(clap::Args)]
+pub(super) struct Approve {
+    #[command(flatten)]
+    answer: Answer,
+    #[command(flatten)]
+    wanted: grants::Wanted,
+}
+
 impl Pending {
     pub(super) async fn run(self, options: &Options) -> Outcome {
         options
-            .with_guard(Needs::STORE, async |guard| {
-                if self.watch { self.watch(guard, options).await } else { list(guard, options).await }
+            .with_guard(Needs::STORE, async |guard| match &self.reveal {
+                Some(Some(ticket)) => {
+                    options.output.show(&guard.reveal(ticket, &self.operator.name()).await?, describe)
+                }
+                _ if self.watch => self.watch(guard, options).await,
+                _ => self.list(guard, options).await,
             })
             .await
     }
@@ -63,54 +79,100 @@ impl Pending {
                 sleep(POLL).await;
                 continue;
             };
-            let ticket = match guard.ticket(&id).await {
+            let ticket = match async { self.shown(guard, guard.ticket(&id).await?).await }.await {
                 Ok(ticket) if ticket.state == TicketState::Pending => ticket,
-                Ok(_) | Err(Error::NotFound(_)) => continue,
+                Ok(_) | Err(Error::NotFound(_) | Error::Conflict(_)) => continue,
                 Err(error) => return Err(error.into()),
             };
             lines.show(options.output, &ticket, |ticket| format!("\n{}", describe(ticket)))?;
             lines.flush()?;
+            output::ring_bell();
             if let Some(answers) = &mut answers {
                 self.ask(guard, &ticket, answers).await?;
             }
         }
     }
 
+    async fn list(&self, guard: &Guard, options: &Options) -> Outcome {
+        let (mut tickets, mut pages) = (guard.pending().await?, Pages::new(options.output));
+        if tickets.is_empty() && !options.output.json {
+            output::note("No call awaits approval.");
+            return Ok(());
+        }
+        while let Some(last) = tickets.last().map(|last| last.ticket.clone()) {
+            for ticket in tickets {
+                pages.show(&[self.shown(guard, ticket).await?], |one| {
+                    String::from_iter(one.iter().map(describe)) + "\n"
+                })?;
+            }
+            tickets = guard.pending_after(&last).await?;
+        }
+        pages.end()?;
+        options
+            .output
+            .hint(format_args!("Answer with `{0} approve TICKET` or `{0} reject TICKET`.", options.program()));
+        Ok(())
+    }
+
+    async fn shown(&self, guard: &Guard, ticket: Ticket) -> Result<Ticket, Error> {
+        let reveals = self.reveal.is_some() && ticket.is_masked;
+        if reveals { guard.reveal(&ticket.ticket, &self.operator.name()).await } else { Ok(ticket) }
+    }
+
     /// The question stays on this ticket until it is answered, so a late `y` can't land on another.
     async fn ask(&self, guard: &Guard, ticket: &Ticket, answers: &mut mpsc::Receiver<String>) -> Outcome {
         let _ = timeout(READING_TIME, async { while answers.recv().await.is_some() {} }).await;
         let (id, by) = (&ticket.ticket, self.operator.name());
+        let state = |ticket: Ticket| format!("Ticket {id} is {}.", ticket.state);
         let answered = loop {
+            output::note(further_answers(ticket));
             output::prompt(format_args!(
                 "Run {} ({id})? y = approve, n [REASON] = reject, s = skip: ",
                 inert(&ticket.tool)
             ));
-            let line = answers.recv().await.ok_or(Failure::Stopped)?;
-            let (word, reason) =
-                line.trim().split_once(' ').map_or((line.trim(), None), |(word, reason)| (word, Some(reason)));
-            match word.to_lowercase().as_str() {
-                "y" | "yes" => break guard.approve(id, &by, reason).await,
-                "n" | "no" => break guard.reject(id, &by, reason).await,
+            let line = tokio::select! {
+                line = answers.recv() => line.ok_or(Failure::Stopped)?,
+                ticket = answered_elsewhere(guard, id) => break ticket.map(|ticket| format!("\n{}", state(ticket))),
+            };
+            let (word, rest) =
+                line.trim().split_once(' ').map_or((line.trim(), None), |(word, rest)| (word, Some(rest.trim())));
+            match &*word.to_lowercase() {
+                "y" | "yes" => break guard.approve(id, &by, rest).await.map(state),
+                "n" | "no" => break guard.reject(id, &by, rest).await.map(state),
                 "s" | "skip" => return Ok(()),
+                "r" | "reveal" => output::print(
+                    guard.reveal(id, &by).await.map_or_else(|error| error.to_string(), |it| describe(&it)),
+                )?,
+                word @ ("t" | "a") => match typed_grant(ticket, rest, word == "a") {
+                    Ok(wanted) => match guard.grant(id, wanted, &by, None).await {
+                        Err(Error::Invalid(mistake)) => output::note(mistake),
+                        granted => break granted.map(|grant| grants::describe(&grant)),
+                    },
+                    Err(mistake) => output::note(mistake),
+                },
                 _ => {}
             }
         };
-        output::print(answered.map_or_else(
-            |error| format!("Not recorded: {error}"),
-            |ticket| format!("Ticket {id} is {}.", ticket.state),
-        ))
+        output::print(answered.unwrap_or_else(|error| format!("Not recorded: {error}")))
+    }
+}
+
+impl Approve {
+    pub(super) async fn run(self, options: &Options) -> Outcome {
+        let Answer { ticket, reason, operator } = &self.answer;
+        let (by, reason) = (operator.name(), reason.as_deref());
+        if let Some(wanted) = self.wanted.grant() {
+            let grant = async |guard: &Guard| Ok(guard.grant(ticket, wanted, &by, reason).await?);
+            return options.output.show(&options.with_guard(Needs::STORE, grant).await?, grants::describe);
+        }
+        let ticket =
+            options.with_guard(Needs::STORE, async |guard| Ok(guard.approve(ticket, &by, reason).await?)).await?;
+        let next = "Approved. The call runs once: now if it is waiting, or else when the agent repeats it.";
+        options.output.show(&ticket, |ticket| format!("{}\n\n{next}", describe(ticket)))
     }
 }
 
 impl Answer {
-    pub(super) async fn approve(self, options: &Options) -> Outcome {
-        let (by, reason) = (self.operator.name(), self.reason.as_deref());
-        let ticket =
-            options.with_guard(Needs::STORE, async |guard| Ok(guard.approve(&self.ticket, &by, reason).await?)).await?;
-        let next = "Approved. The call runs once: now if it is waiting, or else when the agent repeats it.";
-        options.output.show(&ticket, |ticket| format!("{}\n\n{next}", describe(ticket)))
-    }
-
     pub(super) async fn reject(self, options: &Options) -> Outcome {
         let (by, reason) = (self.operator.name(), self.reason.as_deref());
         let ticket =
@@ -119,44 +181,60 @@ impl Answer {
     }
 }
 
-async fn list(guard: &Guard, options: &Options) -> Outcome {
-    let (mut tickets, mut pages) = (guard.pending().await?, Pages::new(options.output));
-    let header = ["TICKET", "AGENT", "TOOL", "EXPIRES", "WHY", "ARGUMENTS"];
-    if tickets.is_empty() {
-        return options.output.list(&tickets, "No call awaits approval.", header, row);
+async fn answered_elsewhere(guard: &Guard, id: &str) -> Result<Ticket, Error> {
+    while guard.pending_ids().await?.iter().any(|pending| pending == id) {
+        sleep(POLL).await;
     }
-    while let Some(last) = tickets.last() {
-        pages.show(&tickets, |tickets| output::table(header, tickets.iter().map(row)))?;
-        tickets = guard.pending_after(&last.ticket).await?;
-    }
-    pages.end()?;
-    options.output.hint(format_args!("Answer with `{0} approve TICKET` or `{0} reject TICKET`.", options.program()));
-    Ok(())
+    guard.ticket(id).await
 }
 
-fn row(ticket: &Ticket) -> [String; 6] {
-    let (who, tool) = (caller(&ticket.agent, &ticket.subject), format!("{}:{}", ticket.server, ticket.tool));
-    [ticket.ticket.clone(), who, tool, time(ticket.expires_at), ticket.reason.clone(), ticket.arguments.to_string()]
-}
-
-/// All of a ticket, with a line for each argument. Its tool comes last, where a long argument can't push it off the screen.
-fn describe(ticket: &Ticket) -> String {
-    let arguments = match serde_json::from_str::<BTreeMap<String, &RawValue>>(ticket.arguments.get()) {
-        Ok(members) if !members.is_empty() => {
-            Vec::from_iter(members.iter().map(|(name, value)| format!("{name:?}: {value}")))
-        }
-        _ => vec![ticket.arguments.to_string()],
+fn further_answers(ticket: &Ticket) -> String {
+    let place = if ticket.suggested_paths.is_empty() {
+        String::new()
+    } else {
+        format!(" in {}", ticket.suggested_paths.join(", "))
     };
+    let grants = format!(
+        "t [TIME [GLOB]] = approve this tool{place} for a while, a [TIME [GLOB]] = and the server's other changes\n"
+    );
+    let lines = [(ticket.max_grant_seconds > 0, &*grants), (ticket.is_masked, "r = reveal what is masked\n")];
+    String::from_iter(lines.into_iter().filter_map(|(applies, line)| applies.then_some(line))).trim_end().into()
+}
+
+/// A length of time and a glob, where they were typed.
+fn typed_grant(ticket: &Ticket, typed: Option<&str>, other_tools: bool) -> Result<NewGrant, &'static str> {
+    let (length, glob) =
+        typed.and_then(|typed| typed.split_once(' ')).map_or((typed, None), |(a, b)| (Some(a), Some(b.trim())));
+    let usual = GRANT_LENGTH.min(Duration::from_secs(ticket.max_grant_seconds.into()));
+    let grant = NewGrant::lasting(length.map_or(Ok(usual), duration)?);
+    let grant = match glob {
+        Some(glob) => grant.path(glob),
+        None => ticket.suggested_paths.iter().fold(grant, NewGrant::path),
+    };
+    Ok(if other_tools { grant.other_tools() } else { grant })
+}
+
+/// All of a ticket. Its tool and targets come again at the end, where a long text can't push them off the screen.
+fn describe(ticket: &Ticket) -> String {
+    let (parts, tool) = (ticket.preview(), format!("{}:{}", ticket.server, ticket.tool));
+    let arguments = String::from_iter(parts.iter().map(|part| format!("{part}\n")));
+    let is_long = arguments.lines().count() > SCREEN_LINES || arguments.len() > SCREEN_LINES * 80;
+    let targets = parts.iter().filter(|_| is_long).filter_map(|part| match &part.body {
+        PartBody::Target(target) => Some(target.clone()),
+        _ => None,
+    });
+    let masked = format!("Some of this is masked. `pending --reveal {}` shows it.", ticket.ticket);
     let rest = [
-        ("tool", format!("{}:{}", ticket.server, ticket.tool)),
+        ("tool", tool),
         ("agent", caller(&ticket.agent, &ticket.subject)),
         ("token", ticket.token_name.clone().unwrap_or_default()),
         ("why", ticket.reason.clone()),
         ("held by", ticket.held_by.join(", ")),
         ("expires", time(ticket.expires_at)),
+        ("masked", if ticket.is_masked { masked } else { String::new() }),
     ];
-    let rest = rest.into_iter().filter(|(_, value)| !value.is_empty());
-    fields([("ticket", ticket.ticket.clone())].into_iter().chain(output::under("arguments", arguments)).chain(rest))
+    let rest = output::under("target", targets).chain(rest.into_iter().filter(|(_, value)| !value.is_empty()));
+    format!("{}\n\n{arguments}\n{}", fields([("ticket", ticket.ticket.clone())]), fields(rest))
 }
 
 fn typed_lines() -> mpsc::Receiver<String> {

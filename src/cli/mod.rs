@@ -10,6 +10,7 @@ mod context;
 mod doctor;
 mod failure;
 mod findings;
+mod grants;
 mod log;
 mod migrate;
 mod output;
@@ -117,11 +118,15 @@ enum Command {
     Reload(reload::Command),
     Pending(approvals::Pending),
     /// Let a held call run, once
-    #[command(after_help = "Example:\n  mcp-guard approve TICKET --by ana")]
-    Approve(approvals::Answer),
+    #[command(
+        after_help = "Examples:\n  mcp-guard approve TICKET --by ana\n  mcp-guard approve TICKET --for 15m --calls 20 --path 'src/**'"
+    )]
+    Approve(approvals::Approve),
     /// Refuse a held call, or withdraw an approval that is not yet used
     #[command(after_help = "Example:\n  mcp-guard reject TICKET --reason 'wrong customer'")]
     Reject(approvals::Answer),
+    #[command(subcommand)]
+    Grants(grants::Command),
     #[command(subcommand)]
     Audit(audit::Command),
     #[command(subcommand)]
@@ -156,7 +161,8 @@ impl Command {
             Self::Console(command) => command.run(options).await,
             Self::Reload(command) => command.run(options).await,
             Self::Pending(command) => command.run(options).await,
-            Self::Approve(answer) => answer.approve(options).await,
+            Self::Approve(command) => command.run(options).await,
+            Self::Grants(command) => command.run(options).await,
             Self::Reject(answer) => answer.reject(options).await,
             Self::Audit(command) => command.run(options).await,
             Self::Tools(command) => command.run(options).await,

@@ -153,6 +153,13 @@ pub(super) fn prompt(text: impl Display) {
     let _ = write!(io::stderr(), "{}", inert(&text.to_string()));
 }
 
+/// Gets the person's attention, if stderr is a terminal.
+pub(super) fn ring_bell() {
+    if io::stderr().is_terminal() {
+        let _ = write!(io::stderr(), "\x07");
+    }
+}
+
 /// A bar on a terminal's stderr, or a count where the total is unknown. It goes when dropped.
 pub(super) fn progress(label: &'static str, total: Option<u64>) -> ProgressBar {
     let template = if total.is_some() {

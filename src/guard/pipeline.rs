@@ -11,7 +11,7 @@ use axum::body::Body;
 use http::{Request, Response};
 use http_body_util::Limited;
 
-use super::admission::admit;
+use super::admission::{admit, take_answer};
 use super::claim::Claim;
 use super::exchange::Exchange;
 use super::gate::{Gate, Inner};
@@ -69,6 +69,11 @@ impl Guard {
 
         let mut exchange = Exchange::new(self, config, server, caller, &mut head, message.as_ref());
         let claim = Claim::new(&exchange, message.as_ref()).await.map_err(|refusal| exchange.stop(&refusal))?;
+        if let Some(answer) = message.as_ref().filter(|message| message.method.is_empty())
+            && let Some(taken) = Box::pin(take_answer(&exchange, answer)).await
+        {
+            return Ok(taken);
+        }
         if message.as_ref().is_some_and(|message| message.method == method::LIST_TOOLS) {
             Box::pin(view::survey_on_first_use(&exchange, &head, &gate)).await;
         }

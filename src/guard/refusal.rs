@@ -41,6 +41,9 @@ pub(super) struct Refusal {
     /// The ticket is new, so even a flood of refusals must not keep this one out of the trail.
     #[serde(skip)]
     pub(super) opened_ticket: bool,
+    /// It is a hold that the client's own user may answer.
+    #[serde(skip)]
+    pub(super) may_ask_client: bool,
     /// The call had been let through, and has its outcome in the trail and the metrics.
     #[serde(skip)]
     pub(super) is_counted: bool,
@@ -78,6 +81,7 @@ impl Refusal {
             cause: Cause::Policy,
             continues,
             opened_ticket,
+            may_ask_client: false,
             is_counted,
         })
     }

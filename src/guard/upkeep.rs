@@ -153,6 +153,7 @@ impl Guard {
         let now = self.store().clock.now();
         self.0.refusals.forget_expired(now);
         self.0.servers.lock().values().for_each(|server| server.views.forget_idle(now));
+        self.approvals().forget_originals_of_lapsed().await?;
         self.trail().mark_today().await?;
         let past = self.trail().days_ago(1).await?;
         self.0.limiter.forget_expired(past).await?;

@@ -58,7 +58,7 @@ impl Pin {
     }
 
     /// Whether a person who looks is shown an untrusted version.
-    pub(super) fn awaits_review(&self) -> bool {
+    pub(crate) fn awaits_review(&self) -> bool {
         self.has_version() && self.trust() == Trust::Untrusted
     }
 

@@ -43,6 +43,11 @@ impl Version {
         }
     }
 
+    /// The fingerprint that it has in both eras.
+    pub(crate) fn across_eras(&self) -> &str {
+        self.portable.as_ref().unwrap_or(&self.fingerprint)
+    }
+
     /// Whether the two are one definition, perhaps as the two eras show it.
     pub(super) fn is_same_as(&self, other: &Self) -> bool {
         let is_stripped = |stateless: &Self, session: &Self| {

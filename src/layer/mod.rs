@@ -60,6 +60,10 @@ impl McpGuardLayer {
     }
 
     /// A guard that is switched off needs no database.
+    fn may_ask_clients(&self) -> bool {
+        self.0.opened.get().is_some_and(|(guard, _)| guard.config().settings().approval.ask_client)
+    }
+
     fn is_idle(&self) -> bool {
         !self.0.opened.initialized() && !self.0.config.settings().enabled
     }

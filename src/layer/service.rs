@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tower::{BoxError, Service, ServiceExt};
 
 use super::McpGuardLayer;
-use crate::guard::{Inner, inner_failure};
+use crate::guard::{Inner, Interims, inner_failure};
 use crate::mcp::client::Transport;
 
 /// An MCP service behind a guard. See [`McpGuardLayer`].
@@ -38,9 +38,10 @@ where
     }
 
     fn call(&mut self, request: Request<RequestBody>) -> Self::Future {
-        let (layer, request) = (self.layer.clone(), request.map(Body::new));
+        let (layer, mut request) = (self.layer.clone(), request.map(Body::new));
+        let interims = layer.may_ask_clients().then(|| Interims::of(&mut request));
         let mut inner = Adapter(Mutex::new(Adapted { service: self.inner.clone(), error: None }));
-        Box::pin(async move {
+        let call = Box::pin(async move {
             if layer.is_idle() {
                 return Ok(inner.0.into_inner().service.oneshot(request).await?.map(Body::new));
             }
@@ -52,7 +53,11 @@ where
                 }
             };
             inner.0.into_inner().error.map_or(Ok(response), Err)
-        })
+        });
+        match interims {
+            Some(interims) => Box::pin(interims.around(call)),
+            None => call,
+        }
     }
 }
 

@@ -135,12 +135,18 @@ impl<'a> Message<'a> {
     }
 
     /// What the client says it can do. In the session era only `initialize` says.
-    #[cfg(feature = "cli")]
     pub(crate) fn capabilities(&self) -> Option<Json<'a>> {
         match self.era {
             Era::Stateless => self.param("_meta")?.get(meta::CLIENT_CAPABILITIES),
             Era::Session => self.param("capabilities"),
         }
+    }
+
+    /// Whether it declares elicitation by forms. With no mode named, that is what is meant.
+    pub(crate) fn shows_forms(&self) -> bool {
+        let elicitation = self.capabilities().and_then(|capabilities| capabilities.get("elicitation"));
+        elicitation
+            .is_some_and(|modes| modes.is_object() && (modes.get("form").is_some() || modes.get("url").is_none()))
     }
 
     /// What `Mcp-Name` stands for, in the methods that have that header.

@@ -1,10 +1,10 @@
 //! The one decision that live calls, `check`, replay, policy tests and shadow mode all make.
 
-use super::Requirement;
 use super::decision::{Code, Decision, Facts, Question, TargetKind, Trace, Trust, Verdict};
 use super::rulebook::Rulebook;
 use super::rules::{Evidence, Rule, RuleCall, Ruling};
 use super::scope::{self, Scope};
+use super::{Latitude, Requirement};
 use crate::settings::{IntegrityMode, RuleDecision};
 
 /// A step either lets the call go on, or ends the decision.
@@ -169,6 +169,7 @@ impl Rulebook {
         };
         let mut decision = Decision { rule: rule.map(|rule| rule.id.clone()), ..Decision::allow() };
         decision.approval_ttl_seconds = rule.and_then(|rule| rule.approval_ttl_seconds);
+        decision.latitude = rule.map_or(Latitude::FULL, |rule| rule.latitude);
         match action {
             RuleDecision::Allow => {}
             RuleDecision::AllowWithTransform => {
@@ -210,7 +211,7 @@ fn own_file_denial(tool: &str) -> Box<Decision> {
     Decision::deny(Code::Denied, format!("{tool} may not touch that file. Do not retry.")).into()
 }
 
-fn rule_call<'a>(question: &Question<'a>, facts: &Facts) -> RuleCall<'a> {
+pub(super) fn rule_call<'a>(question: &Question<'a>, facts: &Facts) -> RuleCall<'a> {
     let Question { agent, claims, arguments: args, .. } = *question;
     RuleCall { agent, tool: question.target(), args, claims, contains_secrets: facts.has_secrets }
 }

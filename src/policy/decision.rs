@@ -6,9 +6,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::Requirement;
 use super::rules::Evidence;
+use super::{Latitude, Requirement};
 use crate::mcp::json::Json;
+use crate::settings::ApprovalSettings;
 
 /// A request, as policy sees it.
 #[derive(Clone, Copy)]
@@ -97,6 +98,9 @@ pub struct Decision {
     pub(crate) redact: Vec<String>,
     #[serde(skip)]
     pub(crate) approval_ttl_seconds: Option<u32>,
+    /// What the rules that hold the call leave of the `[approval]` settings.
+    #[serde(skip)]
+    pub(crate) latitude: Latitude,
     /// Everything that holds the call for a person.
     #[serde(skip)]
     pub(crate) requirements: Vec<Requirement>,
@@ -203,6 +207,7 @@ impl Decision {
             trace,
             redact,
             approval_ttl_seconds,
+            latitude: Latitude::FULL,
             requirements,
             monitored,
         }
@@ -224,6 +229,12 @@ impl Decision {
     /// Whether an approval holds only for the caller's present labels.
     pub(crate) fn is_bound_to_context(&self) -> bool {
         self.requirements.iter().any(|requirement| matches!(requirement, Requirement::ContextRule(_)))
+    }
+
+    /// A context rule's hold is about what its caller has read, which no grant could foresee.
+    pub(crate) fn latitude(&self, settings: &ApprovalSettings) -> Latitude {
+        let max_grant_seconds = if self.is_bound_to_context() { 0 } else { settings.max_grant_seconds };
+        self.latitude.and(Latitude { max_grant_seconds, asks_client: settings.ask_client })
     }
 
     pub(crate) fn ruled(&self) -> Ruled {

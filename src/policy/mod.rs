@@ -17,7 +17,7 @@ use self::context::Labelling;
 use self::decide::Step;
 pub use self::decision::{Code, Decision, Ruled, Verdict};
 pub(crate) use self::decision::{Facts, Question, TargetKind, Trace, Trust, is_default};
-pub(crate) use self::requirement::Requirement;
+pub(crate) use self::requirement::{Latitude, Requirement};
 use self::rulebook::Rulebook;
 pub(crate) use self::scope::climbs;
 use crate::settings::problem::Problems;
@@ -113,6 +113,17 @@ impl Policy {
     pub(crate) fn limit_on<'a>(&'a self, question: &Question<'a>, facts: &Facts) -> Option<(RateLimit, &'a str)> {
         let limits = self.rulebooks().filter_map(|rulebook| rulebook.limit_on(question, facts));
         limits.reduce(|(limit, name), (other, _)| (stricter::rate_limit(limit, other), name))
+    }
+
+    /// The places that a tool call names.
+    pub(crate) fn places<'a>(&'a self, question: &Question<'a>) -> rules::Places<'a> {
+        self.newest.rules.places(&decide::rule_call(question, &Facts::default()))
+    }
+
+    /// False for a rule that has since been edited or removed.
+    pub(crate) fn still_has(&self, requirement: &Requirement) -> bool {
+        let Requirement::Rule(edition) = requirement else { return true };
+        self.rulebooks().any(|rulebook| rulebook.rules.has_edition(edition))
     }
 
     fn rulebooks(&self) -> impl Iterator<Item = &Rulebook> {

@@ -28,6 +28,24 @@ pub(crate) struct Edition {
     digest: String,
 }
 
+/// How a hold may be answered, besides by an operator's yes to the one call.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Latitude {
+    pub(crate) max_grant_seconds: u32,
+    pub(crate) asks_client: bool,
+}
+
+impl Latitude {
+    pub(super) const FULL: Self = Self { max_grant_seconds: u32::MAX, asks_client: true };
+
+    pub(crate) fn and(self, other: Self) -> Self {
+        Self {
+            max_grant_seconds: self.max_grant_seconds.min(other.max_grant_seconds),
+            asks_client: self.asks_client && other.asks_client,
+        }
+    }
+}
+
 impl fmt::Display for Requirement {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

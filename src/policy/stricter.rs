@@ -19,7 +19,8 @@ pub(super) fn decision(decisions: [(Decision, &Rulebook); 2]) -> Decision {
     }
     add_missing(&mut stricter.requirements, laxer.requirements);
     add_missing(&mut stricter.redact, laxer.redact);
-    Decision { approval_ttl_seconds, monitored: stricter.monitored.or(laxer.monitored), ..stricter }
+    let latitude = stricter.latitude.and(laxer.latitude);
+    Decision { approval_ttl_seconds, latitude, monitored: stricter.monitored.or(laxer.monitored), ..stricter }
 }
 
 /// A call is counted in one window, so this is the lower count over the longer time.

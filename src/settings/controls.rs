@@ -44,6 +44,10 @@ schema! {
         pub(crate) ttl_seconds: u32,
         /// How long a held call stays open for an answer. Clients give up at 60.
         pub(crate) wait_seconds: u32,
+        /// The longest that a grant may last. 0 forbids grants.
+        pub(crate) max_grant_seconds: u32,
+        /// Has a client that can ask its own user do so.
+        pub(crate) ask_client: bool,
         pub(crate) tools: Table<ToolApproval>,
         /// Who is told of holds and quarantines.
         pub(crate) notify: Vec<NotifySettings>,
@@ -194,6 +198,8 @@ impl Default for ApprovalSettings {
             approve_all_mutating: false,
             ttl_seconds: 3600,
             wait_seconds: 0,
+            max_grant_seconds: 28_800,
+            ask_client: false,
             tools: Table::new(),
             notify: Vec::new(),
         }

@@ -50,6 +50,10 @@ schema! {
         pub(crate) redact: Vec<String>,
         /// How long this rule's tickets and approvals last.
         pub(crate) approval_ttl_seconds: Option<u32>,
+        /// Lowers `approval.max_grant_seconds` for the calls that this rule holds.
+        pub(crate) max_grant_seconds: Option<u32>,
+        /// `false` keeps the calls that this rule holds from being answered in the client.
+        pub(crate) ask_client: Option<bool>,
     }
 
     #[derive(Copy, Eq)]

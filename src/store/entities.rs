@@ -107,6 +107,32 @@ entities! {
         terms: Option<String>,
         /// How many legs of the call have run on it.
         legs: i64,
+        /// What its approver may grant.
+        offer: Option<String>,
+        /// The arguments as they were sent, encrypted, while some are masked and the ticket is open.
+        original: Option<String>,
+        version: i64,
+        seal: Option<String>,
+    }
+
+    grants = "mcp_guard_grants" {
+        id: String,
+        /// The ticket that it answered.
+        ticket: String,
+        caller: String,
+        agent: Option<String>,
+        subject: Option<String>,
+        token_id: Option<String>,
+        server: String,
+        /// Null if it covers the server's other mutating tools too.
+        tool: Option<String>,
+        /// The holds, definitions and paths that it covers.
+        scope: String,
+        calls_left: Option<i64>,
+        granted_by: String,
+        created_at: i64,
+        expires_at: i64,
+        revoked_at: Option<i64>,
         version: i64,
         seal: Option<String>,
     }

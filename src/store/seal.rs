@@ -11,7 +11,7 @@ use sea_orm::{
 };
 
 use super::Topic;
-use super::entities::{approvals, baselines, contexts, owners, pins, tokens};
+use super::entities::{approvals, baselines, contexts, grants, owners, pins, tokens};
 use crate::key::{self, Key};
 
 pub(crate) const BASELINE_PREFIX: &str = "baselines:";
@@ -129,6 +129,7 @@ macro_rules! state {
 state! {
     tokens: "token" in Tokens, by id Id, unsealed &["last_used_at"];
     approvals: "ticket" in Approvals, by ticket Ticket, unsealed &[];
+    grants: "grant" in Approvals, by id Id, unsealed &[];
     pins: "pin" in Pins, by id Id, unsealed &["definition", "trusted_definition"];
     baselines: "baseline" in Pins, by name Name, unsealed &[];
     contexts: "context" in Contexts, by id Id, unsealed &[];
@@ -137,7 +138,7 @@ state! {
 /// Evaluates `$work` once for each kind of state, with `$row` as its type.
 macro_rules! for_each_state {
     ($row:ident => $work:expr) => {
-        $crate::store::for_each_state!($row => $work, tokens approvals pins baselines contexts)
+        $crate::store::for_each_state!($row => $work, tokens approvals grants pins baselines contexts)
     };
     ($row:ident => $work:expr, $($table:ident)*) => {$({
         type $row = $crate::store::entities::$table::Model;
@@ -149,6 +150,8 @@ pub(crate) use for_each_state;
 impl Contents for tokens::Model {}
 
 impl Contents for contexts::Model {}
+
+impl Contents for grants::Model {}
 
 impl Contents for approvals::Model {
     /// The arguments can be as large as a request.

@@ -13,14 +13,21 @@ type Step =
   | { step: "connect"; target: Target; mode: "v1" | "legacy" | "auto"; roots: string[] }
   | { step: "list" }
   | { step: "call"; name: string; arguments: Record<string, unknown>; cancel_on_progress: boolean }
+  | { step: "user"; result: object | null }
   | { step: "close" };
 
 const info = { name: "interop", version: "1" };
 const capabilities = { elicitation: { form: {} }, sampling: {}, roots: { listChanged: true } };
 let client: v1.Client | v2.Client;
+/** What the user says to the guard's forms, and those shown since the last `user` step. */
+let user: { result: object | null; forms: object[] } = { result: null, forms: [] };
 
 async function connect(target: Target, mode: "v1" | "legacy" | "auto", roots: string[]): Promise<object> {
-  const elicit = () => ({ action: "accept" as const, content: { name: "Elicited", response: "Elicited" } });
+  const elicit = ({ params }: { params: { message: string } }): any => {
+    if (!params.message.startsWith("Allow this call?")) return { action: "accept", content: { name: "Elicited", response: "Elicited" } };
+    user.forms.push(params);
+    return user.result;
+  };
   const sample = () => ({ role: "assistant" as const, model: "m", content: { type: "text" as const, text: "Sampled" } });
   const listRoots = () => ({ roots: roots.map((uri) => ({ uri })) });
   const [http, stdio] = mode === "v1" ? [v1Http, v1Stdio] : [v2, v2Stdio];
@@ -81,6 +88,11 @@ async function take(step: Step): Promise<object> {
       return list();
     case "call":
       return call({ name: step.name, arguments: step.arguments }, step.cancel_on_progress);
+    case "user": {
+      const { forms } = user;
+      user = { result: step.result, forms: [] };
+      return { forms };
+    }
     case "close":
       await client.close();
       return {};

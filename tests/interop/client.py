@@ -19,9 +19,14 @@ class Driver:
 
     def __init__(self) -> None:
         self.stack = AsyncExitStack()
+        self.result: Json = {}
+        self.forms: list[Json] = []
 
     async def connect(self, target: Json, mode: str, roots: list[str]) -> Json:
-        async def elicit(*_: object) -> types.ElicitResult:
+        async def elicit(_: object, params: types.ElicitRequestParams) -> types.ElicitResult:
+            if params.message.startswith("Allow this call?"):
+                self.forms.append(params.model_dump(mode="json", by_alias=True))
+                return types.ElicitResult(**self.result)
             return types.ElicitResult(action="accept", content={"name": "Elicited", "response": "Elicited"})
 
         async def sample(*_: object) -> types.CreateMessageResult:
@@ -64,6 +69,11 @@ class Driver:
             result = await self.client.call_tool(name, arguments, progress_callback=on_progress)
             outcome["result"] = result.model_dump(mode="json", by_alias=True, exclude_none=True)
         return outcome
+
+    async def user(self, result: Json) -> Json:
+        """Sets what the user says to the guard's forms, and gives those shown since the last time."""
+        forms, self.forms, self.result = self.forms, [], result
+        return {"forms": forms}
 
     async def close(self) -> Json:
         await self.stack.aclose()

@@ -27,6 +27,8 @@ NODE = str(CACHE / "node_modules/.bin/node")
 PACKAGES = CACHE / "node_modules/@modelcontextprotocol"
 EVERYTHING = [NODE, str(PACKAGES / "server-everything/dist/index.js")]
 FILESYSTEM = [NODE, str(PACKAGES / "server-filesystem/dist/index.js")]
+MEMORY = [NODE, str(PACKAGES / "server-memory/dist/index.js")]
+GIT = [str(CACHE / "git-server/bin/mcp-server-git")]
 PYTHON_SERVER = [sys.executable, "-B", str(HERE / "server.py")]
 PYTHON_PATH = {"PYTHONPATH": str(CACHE / "sdk/examples/servers/everything-server")}
 SERVING = re.compile(r"serving `up` at (\S+/mcp)/up")
@@ -103,6 +105,11 @@ class Client:
 
     def call(self, tool: str, /, **arguments: object) -> Json:
         return self.step("call", name=tool, arguments=arguments, cancel_on_progress=False)["result"]
+
+    def user_says(self, action: str, answer: str | None = None) -> list[Json]:
+        """Sets the answer to the guard's forms, and gives those shown since the last time."""
+        content = {"content": {"answer": answer} if answer else {}} if action == "accept" else {}
+        return self.step("user", result={"action": action} | content)["forms"]
 
     def progress(self, tool: str, /, cancel: bool = False, **arguments: object) -> list[float]:
         return self.step("call", name=tool, arguments=arguments, cancel_on_progress=cancel)["progress"]
@@ -185,7 +192,8 @@ class Case(unittest.TestCase):
             command = [sys.executable, "-B", str(HERE / "client.py")]
             if sdk.language == "ts":
                 # Node looks for packages beside the script.
-                (self.folder / "node_modules").symlink_to(CACHE / "node_modules")
+                if not (self.folder / "node_modules").exists():
+                    (self.folder / "node_modules").symlink_to(CACHE / "node_modules")
                 command = [NODE, shutil.copy(HERE / "client.mts", self.folder)]
             self.drivers[sdk.language] = self.spawn(command, self.lasting, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         client = Client(self.drivers[sdk.language], sdk, target, roots)

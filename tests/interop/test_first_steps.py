@@ -22,12 +22,14 @@ class FirstSteps(Case):
         self.type("integrate claude-code --apply .mcp.json")
         entry = json.loads(client_config.read_text())["mcpServers"]["files"]
         client = self.connect(SDKS[0], {"command": entry["command"], "args": entry["args"]})
+        client.user_says("decline")
         agent = self.stack.enter_context(ThreadPoolExecutor())
         terminal = self.terminal("pending --watch", columns=80)
 
         call = agent.submit(client.call, "write_file", path="notes.txt", content="\x1b[2J\u202egone")
         shown = read_until(terminal, "s = skip: ")
-        self.assertIn(r"\u001b[2J\u{202e}gone", shown)
+        self.assertIn(r"\u{1b}[2J\u{202e}gone", shown)
+        self.assertIn("\a", shown)
         os.write(terminal, b"n not that\n")
         self.assert_refused(call.result(), "approval_rejected")
         self.assertIn("not that", text(call.result()))

@@ -2,6 +2,7 @@
 
 mod admission;
 mod approvals;
+mod asking;
 mod audit;
 mod buffers;
 #[cfg(feature = "cli")]
@@ -17,6 +18,7 @@ mod databases;
 mod displaced;
 mod docs;
 mod fixture;
+mod grants;
 mod identity;
 mod integrity;
 mod layering;

@@ -4,13 +4,18 @@ use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use http::StatusCode;
 use serde_json::json;
-use tower_mcp_guard::NewToken;
+use tower_mcp_guard::{NewGrant, NewToken};
 
 use crate::databases::fleet::{Fleet, Replica, scale, soon};
 use crate::databases::{Database, on_every_server};
 use crate::rig::{Answer, Client, read_only_tool, tool};
 
-on_every_server!(a_limit_of_100_admits_exactly_100, each_raced_approval_runs_once, what_one_learns_holds_on_the_others);
+on_every_server!(
+    a_limit_of_100_admits_exactly_100,
+    each_raced_approval_runs_once,
+    a_grant_for_7_runs_7,
+    what_one_learns_holds_on_the_others
+);
 
 async fn three(database: &Database, config: &str) -> (Fleet, Vec<Replica>, Vec<Client>) {
     let fleet = Fleet::new(database, config).await;
@@ -47,6 +52,17 @@ async fn each_raced_approval_runs_once(database: Database) {
     runs.sort_unstable();
     assert_eq!(runs, Vec::from_iter(0..approvals));
     fleet.assert_all_recorded().await;
+}
+
+async fn a_grant_for_7_runs_7(database: Database) {
+    let (fleet, _replicas, clients) = three(&database, "approval.tools.drop.requires_approval = true").await;
+    let held = clients[0].call("drop", json!({ "n": 0 })).await;
+    let seven = NewGrant::lasting(std::time::Duration::from_secs(600)).calls(7);
+    fleet.operator().await.grant(held.ticket(), seven, "eve", None).await.unwrap();
+    let answers =
+        join_all(clients.iter().cycle().zip(0..64).map(|(client, n)| client.call("drop", json!({ "n": n })))).await;
+    let count = |code| answers.iter().filter(|answer| answer.code() == code).count();
+    assert_eq!((count("ok"), count("pending_approval"), fleet.assert_all_recorded().await), (7, 57, 7));
 }
 
 async fn what_one_learns_holds_on_the_others(database: Database) {

@@ -119,6 +119,10 @@ impl ConfigBuilder {
         fn approval_ttl(ttl: Duration) { this.settings.approval.ttl_seconds = seconds(ttl); }
         /// How long a held call stays open for an answer: under a minute, and by default not at all.
         fn approval_wait(wait: Duration) { this.settings.approval.wait_seconds = seconds(wait); }
+        /// The longest that a grant may last. By default, eight hours. Zero forbids grants.
+        fn max_grant(most: Duration) { this.settings.approval.max_grant_seconds = seconds(most); }
+        /// Whether a client that can ask its own user about a held call does so.
+        fn ask_client(ask: bool) { this.settings.approval.ask_client = ask; }
         /// Tells a Slack incoming webhook of holds and quarantines.
         fn notify_slack(url: impl Into<String>) {
             let notify = NotifySettings { url: url.into().into(), format: NotifyFormat::Slack, secret: None };

@@ -198,6 +198,10 @@ impl Rule {
         fn when(expression: impl Into<String>) { this.0.when = Some(expression.into()); }
         /// How long this rule's tickets and approvals last.
         fn approval_ttl(ttl: Duration) { this.0.approval_ttl_seconds = Some(seconds(ttl)); }
+        /// The longest that a grant for this rule's calls may last. Zero forbids grants.
+        fn max_grant(most: Duration) { this.0.max_grant_seconds = Some(seconds(most)); }
+        /// Keeps this rule's calls from being answered in the client.
+        fn never_ask_client() { this.0.ask_client = Some(false); }
     }
 
     fn new(id: String, decision: RuleDecision) -> Self {
@@ -214,6 +218,8 @@ impl Rule {
             when: None,
             redact: Vec::new(),
             approval_ttl_seconds: None,
+            max_grant_seconds: None,
+            ask_client: None,
         })
     }
 }

@@ -141,6 +141,8 @@ fn approval(old: &ApprovalSettings, new: ApprovalSettings) -> ApprovalSettings {
     ApprovalSettings {
         ttl_seconds: old.ttl_seconds.min(new.ttl_seconds),
         wait_seconds: old.wait_seconds.min(new.wait_seconds),
+        max_grant_seconds: old.max_grant_seconds.min(new.max_grant_seconds),
+        ask_client: old.ask_client && new.ask_client,
         notify: common(&old.notify, new.notify),
         enabled: new.enabled,
         approve_all_mutating: new.approve_all_mutating,

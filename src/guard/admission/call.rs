@@ -4,7 +4,9 @@ use std::borrow::Cow;
 
 use bytes::Bytes;
 
+use super::asking::is_own_name;
 use crate::guard::exchange::Exchange;
+use crate::mcp::json::Json;
 use crate::mcp::request::{Ask, Message};
 use crate::policy::{Question, TargetKind};
 use crate::store::LONGEST_NAME;
@@ -17,6 +19,8 @@ pub(super) struct Call<'a> {
     pub(super) question: Question<'a>,
     /// The question's name, as the trail may have it.
     pub(super) stored_name: Cow<'a, str>,
+    /// Its `requestState`, if that is the guard's own. The call then brings its user's answer, and continues nothing.
+    pub(super) own_state: Option<Json<'a>>,
 }
 
 /// The body of a request that is no call.
@@ -31,7 +35,8 @@ impl<'a> Call<'a> {
         let call = |message| {
             let question = question_in(message, exchange)?;
             let stored_name = exchange.config.redactor().storable(question.name, LONGEST_NAME);
-            Some(Self { exchange, message, body, question, stored_name })
+            let own_state = message.param("requestState").filter(|&state| is_own_name(state, exchange));
+            Some(Self { exchange, message, body, question, stored_name, own_state })
         };
         message.and_then(call).ok_or_else(|| Routine(body.clone()))
     }

@@ -66,9 +66,11 @@ pub(super) struct Continuation {
 }
 
 impl Continuation {
-    pub(super) async fn of(Call { exchange, message, body, .. }: &Call<'_>) -> Result<Option<Self>, Box<Refusal>> {
+    pub(super) async fn of(
+        Call { exchange, message, body, own_state, .. }: &Call<'_>,
+    ) -> Result<Option<Self>, Box<Refusal>> {
         let state = message.param("requestState").filter(|state| state.kind() != JsonKind::Null);
-        if state.is_none() && message.param("inputResponses").is_none() {
+        if own_state.is_some() || (state.is_none() && message.param("inputResponses").is_none()) {
             return Ok(None);
         }
         let key = &exchange.store().key;
@@ -98,7 +100,7 @@ impl Continuation {
     }
 }
 
-fn not_handed_out() -> Box<Refusal> {
+pub(super) fn not_handed_out() -> Box<Refusal> {
     let text = "This continues no call of this caller's, or has been used. Start the call again.";
     Refusal::new(Code::Denied, text).because(Cause::Protocol(StatusCode::OK, code::INVALID_PARAMS))
 }

@@ -6,11 +6,13 @@
 //!
 //! The [`Gate`] forwards only what is [`Cleared`], so code that skips a step does not compile.
 
+mod asking;
 mod call;
 mod cleared;
 mod continuation;
 mod decided;
 mod facts;
+mod form;
 #[cfg(mcp_guard_misuse)]
 mod misuse;
 mod record;
@@ -22,6 +24,8 @@ mod wait;
 use bytes::Bytes;
 use http::request::Parts;
 
+use self::asking::Question;
+pub(super) use self::asking::take_answer;
 use self::call::Call;
 pub(super) use self::cleared::Cleared;
 pub(super) use self::continuation::Leg;
@@ -32,7 +36,7 @@ use super::claim::Claim;
 use super::exchange::Exchange;
 use super::gate::Gate;
 use super::refusal::{Refusal, Stop};
-use crate::mcp::request::Message;
+use crate::mcp::request::{Era, Message};
 use crate::policy::Code;
 
 /// A call that has waited for a person starts again, under the policy in force by then.
@@ -48,11 +52,26 @@ pub(super) async fn admit(
             Ok(call) => call,
             Err(routine) => return Ok(Cleared::routine(head, routine)),
         };
+        if let Some(state) = call.own_state.filter(|_| wait.answered().is_none()) {
+            match Box::pin(asking::take_from_call(&call, state)).await {
+                Ok(ticket) => wait.resume(ticket),
+                Err(refusal) => {
+                    let refusal = Box::pin(record::refused(&call, None, refusal)).await;
+                    return Err(exchange.stop(&refusal));
+                }
+            }
+        }
         let refusal = match try_call(&call, &head, wait.answered(), gate).await {
             Ok(recorded) => return Ok(Cleared::call(head, recorded)),
             Err(refusal) => refusal,
         };
-        if !Box::pin(wait.for_answer(&refusal, exchange, claim, &head)).await {
+        // A question that can't be stored is not asked. The ticket is there all the same.
+        let question = Box::pin(Question::about(&call, &refusal)).await.unwrap_or_default();
+        let question = match question {
+            Some(question) if exchange.era == Era::Stateless => return Err(question.into_result(exchange).into()),
+            question => question,
+        };
+        if !Box::pin(wait.for_answer((&refusal, question.as_ref()), exchange, claim, &head)).await {
             return Err(exchange.stop(&refusal));
         }
         let earlier = std::mem::replace(&mut exchange.config, exchange.guard.config());

@@ -66,10 +66,11 @@ pub(super) async fn write(call: &Call<'_>, ruling: Option<&Ruling<'_>>, fate: Fa
     if !audit.enabled {
         return Ok(None);
     }
+    let approval = if let Fate::Runs(reserved) = fate { reserved.approval() } else { None };
     let (objection, ticket, continues) = match fate {
         Fate::Runs(reserved) => (
             reserved.decided().objection(),
-            reserved.approval().map(|approval| &*approval.ticket),
+            approval.filter(|approval| approval.grant.is_none()).map(|approval| &*approval.ticket),
             reserved.origin().call,
         ),
         Fate::Refused(refusal) => (Some(refusal), refusal.ticket.as_deref(), refusal.continues),
@@ -101,11 +102,8 @@ pub(super) async fn write(call: &Call<'_>, ruling: Option<&Ruling<'_>>, fate: Fa
         reason: objection.map(|objection| redactor.storable(&objection.text, LONGEST_REASON)),
         rule: rule.and_then(Option::as_deref).map(Into::into),
         ticket: ticket.map(Into::into),
-        approved_by: if let Fate::Runs(reserved) = fate {
-            reserved.approval().and_then(|approval| approval.by.as_deref()).map(Into::into)
-        } else {
-            None
-        },
+        grant: approval.and_then(|approval| approval.grant.as_deref()).map(Into::into),
+        approved_by: approval.and_then(|approval| approval.by.as_deref()).map(Into::into),
         continues,
         arguments,
         policy: config.digest().into(),

@@ -20,13 +20,14 @@ use crate::redact::mask_fields;
 /// A call that the trail has. Dropped before it starts, it is recorded as cancelled and has spent nothing.
 pub(super) struct Recorded {
     body: Bytes,
-    masked: Option<Masked>,
+    rewritten: Option<Rewritten>,
     unstarted: Option<(Running, Taken)>,
 }
 
-/// What a rule has masked in the arguments.
-struct Masked {
-    mask: &'static str,
+/// The body is not the one that came. A rule may have put a mask in place of some values.
+#[derive(Default)]
+struct Rewritten {
+    mask: Option<&'static str>,
     values: Vec<String>,
 }
 
@@ -47,8 +48,8 @@ impl Reserved<'_> {
         );
         running.version.clone_from(&ruling.known.version);
         shadowed.into_iter().for_each(|code| running.observed.shadowed(code));
-        let (body, masked) = transform(ruling);
-        let recorded = Recorded { body, masked, unstarted: Some((running, taken)) };
+        let (body, rewritten) = transform(ruling);
+        let recorded = Recorded { body, rewritten, unstarted: Some((running, taken)) };
         if let Some((running, _)) = &recorded.unstarted
             && let Err(error) = running.add_labels(exchange).await
         {
@@ -65,9 +66,11 @@ impl Recorded {
             let _ = claim.call.running.set(running);
             taken.spend()
         });
-        if let Some(Masked { mask, values }) = &self.masked {
+        if let Some(Rewritten { mask, values }) = &self.rewritten {
             for (_, value) in headers.iter_mut().filter(|(name, _)| name.as_str().starts_with(header::PARAM_PREFIX)) {
-                if header::decode(value).is_none_or(|mirrored| values.iter().any(|masked| *masked == mirrored)) {
+                if let Some(mask) = mask
+                    && header::decode(value).is_none_or(|mirrored| values.iter().any(|masked| *masked == mirrored))
+                {
                     *value = header::encode(mask);
                 }
             }
@@ -93,15 +96,20 @@ impl Drop for Recorded {
     }
 }
 
-/// The body with a rule's fields masked.
-fn transform(Ruling { call, decision, .. }: &Ruling<'_>) -> (Bytes, Option<Masked>) {
-    let Some(arguments) = call.question.arguments.filter(|_| !decision.redact.is_empty()) else {
+/// The body with a rule's fields masked, and without an answer that was for the guard.
+fn transform(Ruling { call, decision, .. }: &Ruling<'_>) -> (Bytes, Option<Rewritten>) {
+    let (mut edits, mut rewritten) = (Edits::default(), Rewritten::default());
+    if let Some(params) = call.own_state.and(call.message.params) {
+        edits.retain_members(params, |key| !["requestState", "inputResponses"].contains(&key));
+    }
+    if let Some(arguments) = call.question.arguments.filter(|_| !decision.redact.is_empty()) {
+        let (mask, replaced) = mask_fields(arguments, &decision.redact, &mut edits);
+        replaced.into_iter().for_each(|value| collect_mirrorable(value, &mut rewritten.values));
+        rewritten.mask = Some(mask);
+    } else if edits.is_empty() {
         return (call.body.clone(), None);
-    };
-    let (mut edits, mut values) = (Edits::default(), Vec::new());
-    let (mask, replaced) = mask_fields(arguments, &decision.redact, &mut edits);
-    replaced.into_iter().for_each(|value| collect_mirrorable(value, &mut values));
-    (edits.apply(call.message.root).into_owned().into(), Some(Masked { mask, values }))
+    }
+    (edits.apply(call.message.root).into_owned().into(), Some(rewritten))
 }
 
 /// The texts that a header may repeat of this value.

@@ -2,14 +2,17 @@
 
 use super::decided::{Decided, Ruling};
 use super::record::stored_arguments;
-use crate::approvals::{Approval, Need, Opened, Row, Standing, TicketState};
+use crate::approvals::{Approval, Candidate, Need, Offer, Opened, Row, Standing, TicketState};
 use crate::clock;
+use crate::error::Error;
 use crate::guard::exchange::Exchange;
 use crate::guard::refusal::Refusal;
+use crate::integrity::Version;
 use crate::notify::Notice;
 use crate::ownership::Origin;
+use crate::policy::rules::anchored_globs;
 use crate::policy::{Code, TargetKind, Verdict};
-use crate::store::timely;
+use crate::store::{LONGEST_NAME, timely};
 
 /// The approval that the call must spend, or `None` if it needs none. `waited_on` is its own ticket, just answered.
 pub(super) async fn approval(
@@ -73,17 +76,58 @@ async fn consult(
             // The hold has gone, but the call still runs because of its approval, which must not run another.
             return Ok(own.filter(|own| own.state_at(now) == TicketState::Approved).as_ref().map(Approval::of));
         }
-        if origin.legs == 0 && call.message.param("inputResponses").is_some() {
+        if origin.legs == 0 && call.own_state.is_none() && call.message.param("inputResponses").is_some() {
             return Err(Refusal::new(
                 Code::Denied,
                 "The server has asked for no input. Call without `inputResponses`.",
             ));
         }
+        let granted = || {
+            guard
+                .approvals()
+                .covering_grant(call.exchange.caller.id(), origin.approval.as_ref(), || candidate(ruling, need))
+        };
         match standing {
             Standing::Approved(approval) => return Ok(Some(approval)),
+            _ if let Some(approval) = timely(granted()).await? => return Ok(Some(approval)),
             Standing::Pending(ticket) => return Err(held(ruling, &ticket)),
             Standing::Unasked | Standing::Rejected(_) => open(ruling, need).await?,
         }
+    }
+}
+
+fn candidate<'a>(Ruling { call, decision, known, .. }: &'a Ruling<'_>, need: &'a Need) -> Candidate<'a> {
+    let config = &call.exchange.config;
+    Candidate {
+        need,
+        server: call.question.server,
+        tool: call.question.name,
+        definition: known.version.as_deref().map(Version::across_eras).unwrap_or_default(),
+        places: config.policy().places(&call.question),
+        max_grant_seconds: decision.latitude(&config.settings().approval).max_grant_seconds,
+    }
+}
+
+/// What the call's approver may grant.
+fn offer(ruling: &Ruling<'_>, need: &Need, is_masked: bool) -> Offer {
+    let (Candidate { definition, places, max_grant_seconds, .. }, exchange) =
+        (candidate(ruling, need), ruling.call.exchange);
+    let server_folder = places.server_folder();
+    // An approver reads these, so they must hold nothing that is masked.
+    let is_fit = |globs: &[String]| {
+        globs.iter().all(|glob| exchange.config.redactor().storable(glob, LONGEST_NAME) == *glob)
+            && anchored_globs(globs, server_folder.as_deref()).is_ok_and(|globs| places.lie_in(&globs))
+    };
+    let wait = clock::seconds(exchange.config.settings().approval.wait_seconds);
+    Offer {
+        max_grant_seconds: if places.can_be_granted() { max_grant_seconds } else { 0 },
+        definition: definition.into(),
+        has_paths: !places.is_empty(),
+        folders: Some(places.folders()).filter(|folders| is_fit(folders)).unwrap_or_default(),
+        project: places.project().filter(|project| is_fit(std::slice::from_ref(project))),
+        waits_until: (wait > 0).then(|| exchange.store().clock.now() + wait),
+        server_folder,
+        is_masked,
     }
 }
 
@@ -92,7 +136,10 @@ async fn open(ruling: &Ruling<'_>, need: &Need) -> Result<(), Box<Refusal>> {
     let Ruling { call, decision, .. } = ruling;
     let Exchange { guard, config, caller, .. } = call.exchange;
     let (settings, arguments) = (config.settings(), stored_arguments(call, Some(ruling), usize::MAX));
+    let original = call.question.arguments.filter(|_| arguments.as_ref().is_some_and(|stored| stored.altered));
     let shown = Row {
+        offer: Some(serde_json::to_string(&offer(ruling, need, original.is_some())).map_err(Error::from)?),
+        original: original.map(|original| guard.store().key.encrypt(original.raw(), &need.fingerprint)),
         caller: caller.id().to_string(),
         agent: caller.agent().map(Into::into),
         subject: caller.subject().map(Into::into),
@@ -122,6 +169,7 @@ async fn open(ruling: &Ruling<'_>, need: &Need) -> Result<(), Box<Refusal>> {
 
 fn held(ruling: &Ruling<'_>, ticket: &str) -> Box<Refusal> {
     let mut refusal = Refusal::of(&ruling.decision).with_ticket(ticket);
+    refusal.may_ask_client = ruling.decision.latitude(&ruling.call.exchange.config.settings().approval).asks_client;
     let next = "It has not run. Tell the user, and repeat exactly the same call once it has been approved.";
     refusal.text = format!("{}\nIt is held under ticket {ticket}. {next}", refusal.text);
     refusal

@@ -9,12 +9,22 @@ impl Guard {
     ///
     /// The oldest come first, except that those with more than 64 KiB of arguments follow all others.
     pub async fn pending(&self) -> Result<Vec<Ticket>> {
-        self.approvals().pending(None).await
+        self.approvals().page(TicketState::Pending, None).await
     }
 
     /// The page that follows this ticket. After the last ticket it is empty.
     pub async fn pending_after(&self, ticket: &str) -> Result<Vec<Ticket>> {
-        self.approvals().pending(Some(ticket)).await
+        self.approvals().page(TicketState::Pending, Some(ticket)).await
+    }
+
+    /// The first page of the approved calls that have not run yet. [`Self::reject`] withdraws one.
+    pub async fn unused_approvals(&self) -> Result<Vec<Ticket>> {
+        self.approvals().page(TicketState::Approved, None).await
+    }
+
+    /// An open ticket with its arguments as they were sent, secrets and all. This is recorded.
+    pub async fn reveal(&self, ticket: &str, by: &str) -> Result<Ticket> {
+        self.approvals().reveal(ticket, &self.operator_name(by)?).await
     }
 
     #[cfg(feature = "cli")]

@@ -1,6 +1,6 @@
 use futures_util::TryStreamExt;
 
-use crate::approvals::{Need, Standing};
+use crate::approvals::{Candidate, Need, Standing};
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::guard::refusal::Refusal;
@@ -55,7 +55,22 @@ impl Guard {
         }
         if decision.verdict != Verdict::Deny {
             let need = Need::new(call.caller(), &question, &decision, context_revision, (&config, &self.store().key));
-            notes.extend(self.note_tickets(&need, &mut decision).await?);
+            let candidate = |max_grant_seconds| Candidate {
+                need: &need,
+                server: question.server,
+                tool: question.name,
+                definition: pins.get(question.name).map(|pin| pin.latest.across_eras()).unwrap_or_default(),
+                places: config.policy().places(&question),
+                max_grant_seconds,
+            };
+            let most = decision.latitude(&config.settings().approval).max_grant_seconds;
+            let granted = match decision.verdict {
+                Verdict::RequireApproval => {
+                    self.approvals().covering_grant(call.caller().id(), None, || candidate(most)).await?
+                }
+                _ => None,
+            };
+            notes.extend(self.note_tickets(&need, granted.and_then(|it| it.grant), &mut decision).await?);
             notes.extend(self.note_limit(call.caller(), &question, &facts, &config).await?);
         }
         decision.trace.extend(notes.iter().map(|note| format!("note: {note}")));
@@ -105,7 +120,12 @@ impl Guard {
     }
 
     /// A person's rejection is final, so that one does change the decision.
-    async fn note_tickets(&self, need: &Need, decision: &mut Decision) -> Result<Option<String>> {
+    async fn note_tickets(
+        &self,
+        need: &Need,
+        grant: Option<String>,
+        decision: &mut Decision,
+    ) -> Result<Option<String>> {
         Ok(match self.approvals().standing(need, None).await? {
             Standing::Rejected(row) => {
                 let rejected = Decision::deny(
@@ -119,6 +139,7 @@ impl Guard {
             Standing::Approved(approval) => {
                 Some(format!("ticket {} is approved, so the call would run once", approval.ticket))
             }
+            _ if let Some(grant) = grant => Some(format!("grant {grant} covers it, so the call would run")),
             Standing::Pending(ticket) => Some(format!("ticket {ticket} awaits an answer")),
             Standing::Unasked => Some("the call would get a ticket, unless its stored token has one".into()),
         })

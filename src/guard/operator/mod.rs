@@ -8,6 +8,7 @@ mod check;
 mod contexts;
 #[cfg(feature = "console")]
 mod drift;
+mod grants;
 mod policy_tests;
 mod replay;
 mod suggest;

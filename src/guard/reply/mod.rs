@@ -45,6 +45,8 @@ pub(super) struct Inspector {
     asked: Moment,
     /// Of a stateless call, which the server may ask to have continued.
     leg: Option<Leg>,
+    /// The client that begins a session can ask its user.
+    shows_forms: bool,
 }
 
 impl Inspector {
@@ -53,7 +55,8 @@ impl Inspector {
             call.era == Era::Stateless && matches!(call.ask, Ask::Tool(_) | Ask::Resource(_) | Ask::Prompt(_))
         };
         let leg = message.filter(may_continue).map(|call| Leg::of(call, body, &exchange.store().key));
-        Self { asked: Moment::now(&exchange), exchange, claim, leg }
+        let shows_forms = exchange.purpose == Purpose::Initialize && message.is_some_and(Message::shows_forms);
+        Self { asked: Moment::now(&exchange), exchange, claim, leg, shows_forms }
     }
 
     pub(super) async fn inspect(mut self, response: Response<Body>) -> Response<Body> {
@@ -137,7 +140,7 @@ impl Inspector {
         } else if given.is_some() || (self.exchange.purpose == Purpose::Initialize && head.status.is_success()) {
             let session = given
                 .map_or_else(|| self.exchange.own_session(), |id| self.exchange.owned(Kind::Session, id.as_bytes()));
-            Box::pin(owners.begin(session, &Origin::default())).await?;
+            Box::pin(owners.begin(session, &Origin { shows_forms: self.shows_forms, ..Origin::default() })).await?;
         }
         Ok(())
     }

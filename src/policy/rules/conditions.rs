@@ -35,7 +35,7 @@ enum Condition {
 }
 
 #[derive(Debug)]
-struct Paths {
+pub(super) struct Paths {
     written: PathPatterns,
     /// Those and their real paths, if a folder in one of them was a symlink when the config was loaded.
     on_disk: Option<PathPatterns>,
@@ -163,8 +163,14 @@ impl Paths {
         }
     }
 
+    /// Patterns that follow no link. Those that don't parse match nothing.
+    pub(super) fn fixed(paths: &[impl AsRef<str>], stance: Stance) -> Self {
+        let patterns = paths.iter().filter_map(|path| PathPatterns::parse(path.as_ref(), stance).ok());
+        Self { written: PathPatterns::new(patterns.collect(), stance), on_disk: None }
+    }
+
     /// Where a path leads on the disk is one more reading of it.
-    fn hold(&self, inspection: &Inspection<'_>, stance: Stance) -> Result<bool, String> {
+    pub(super) fn hold(&self, inspection: &Inspection<'_>, stance: Stance) -> Result<bool, String> {
         let as_written = stance.judge(inspection.paths()?, |path| self.written.matches(path, inspection.base))?;
         let is_settled = as_written == (stance == Stance::Restricting);
         let Some(disk) = inspection.disk.filter(|_| !is_settled) else { return Ok(as_written) };
@@ -216,7 +222,7 @@ impl<'a> Inspection<'a> {
         Topic::ALL.into_iter().fold(self.base.digest, |digest, topic| digest.with(self.names(topic).digest()))
     }
 
-    fn paths(&self) -> Result<&[Reading<'a>], String> {
+    pub(super) fn paths(&self) -> Result<&[Reading<'a>], String> {
         self.values(&self.paths, Topic::Path, |found, paths| path::read(found, self.base, paths))
     }
 

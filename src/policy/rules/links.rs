@@ -24,8 +24,8 @@ pub(super) struct Disks(BTreeMap<String, Disk>);
 #[derive(Debug)]
 pub(super) struct Disk {
     /// Where its relative paths start, with no link on the way.
-    folder: PathBuf,
-    home: Option<PathBuf>,
+    pub(super) folder: PathBuf,
+    pub(super) home: Option<PathBuf>,
     /// Has `folder` as its root.
     pub(super) base: Base,
 }
@@ -57,13 +57,16 @@ impl Disks {
     /// The absolute path pattern `pattern` with the links in its first folders followed, if there
     /// are any. A project under a linked `/home` or `/tmp` is still that project.
     pub(super) fn real_pattern(&self, pattern: &str) -> Option<String> {
-        let plain =
-            pattern.find(['*', '?', '[', '{']).map_or(pattern.len(), |at| pattern[..at].rfind('/').unwrap_or(0));
-        let (folder, rest) = pattern.split_at(pattern[..plain].trim_end_matches('/').len());
-        let folder = Some(Path::new(folder)).filter(|folder| folder.is_absolute() && !self.0.is_empty())?;
-        let real = Follower::new().follow(folder).ok().filter(|real| real != folder)?;
-        Some(globset::escape(real.to_str()?) + rest)
+        real_pattern(pattern).filter(|_| !self.0.is_empty())
     }
+}
+
+pub(super) fn real_pattern(pattern: &str) -> Option<String> {
+    let plain = pattern.find(['*', '?', '[', '{']).map_or(pattern.len(), |at| pattern[..at].rfind('/').unwrap_or(0));
+    let (folder, rest) = pattern.split_at(pattern[..plain].trim_end_matches('/').len());
+    let folder = Some(Path::new(folder)).filter(|folder| folder.is_absolute())?;
+    let real = Follower::new().follow(folder).ok().filter(|real| real != folder)?;
+    Some(globset::escape(real.to_str()?) + rest)
 }
 
 impl Follower {

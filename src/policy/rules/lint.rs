@@ -54,13 +54,21 @@ fn check_decision(rule: &RuleSettings, at: &KeyPath, problems: &mut Problems) {
         (false, false) => problems.add(at.key("redact"), "`redact` needs `decision = \"allow_with_transform\"`"),
         _ => {}
     }
-    let at = at.key("approval_ttl_seconds");
-    match rule.approval_ttl_seconds {
-        Some(_) if rule.decision != RuleDecision::RequireApproval => {
-            problems.add(at, "`approval_ttl_seconds` needs `decision = \"require_approval\"`");
-        }
-        Some(0) => problems.add(at, "an approval that lasts 0 seconds can never be used"),
-        _ => {}
+    let for_holds = [
+        ("approval_ttl_seconds", rule.approval_ttl_seconds.is_some()),
+        ("max_grant_seconds", rule.max_grant_seconds.is_some()),
+        ("ask_client", rule.ask_client.is_some()),
+    ];
+    for (key, _) in
+        for_holds.into_iter().filter(|&(_, is_set)| is_set && rule.decision != RuleDecision::RequireApproval)
+    {
+        problems.add(at.key(key), format_args!("`{key}` needs `decision = \"require_approval\"`"));
+    }
+    if rule.approval_ttl_seconds == Some(0) {
+        problems.add(at.key("approval_ttl_seconds"), "an approval that lasts 0 seconds can never be used");
+    }
+    if rule.ask_client == Some(true) {
+        problems.add(at.key("ask_client"), "a rule can only turn this off; turn it on under `[approval]`");
     }
 }
 

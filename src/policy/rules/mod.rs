@@ -5,6 +5,7 @@ mod command;
 mod conditions;
 mod evidence;
 mod expression;
+mod granted;
 mod host;
 mod index;
 mod links;
@@ -25,13 +26,14 @@ pub(crate) use self::conditions::Conditions;
 use self::conditions::{Inspection, Miss};
 use self::evidence::Digest;
 pub(crate) use self::evidence::Evidence;
+pub(crate) use self::granted::{Places, anchored_globs};
 use self::index::Index;
 use self::links::Disks;
 use self::names::ArgumentNames;
 use self::own_files::OwnFiles;
 use self::path::Bases;
 use super::pattern::{Name, NamePattern, Wildcard};
-use super::requirement::Edition;
+use super::requirement::{Edition, Latitude};
 use crate::mcp::json::Json;
 use crate::settings::problem::{KeyPath, Problems};
 use crate::settings::{ArgumentConditions, RuleDecision, RuleSettings, Settings};
@@ -80,6 +82,7 @@ pub(crate) struct Rule {
     pub(crate) decision: RuleDecision,
     pub(crate) redact: Vec<String>,
     pub(crate) approval_ttl_seconds: Option<u32>,
+    pub(crate) latitude: Latitude,
     pub(crate) edition: Edition,
     agents: Vec<Wildcard>,
     tools: Vec<NamePattern>,
@@ -95,6 +98,11 @@ enum Stance {
     Allowing,
     /// It needs one value that some server could read as a match.
     Restricting,
+}
+
+/// Whether an argument of this name usually says where a call acts: a path, a host or a command.
+pub(crate) fn is_target(key: &str) -> bool {
+    names::Key::usual(key).is_some()
 }
 
 /// What is wrong with a value, worded to follow "it".
@@ -168,6 +176,10 @@ impl Rules {
         Ruling::Default
     }
 
+    pub(crate) fn has_edition(&self, edition: &Edition) -> bool {
+        self.rules.iter().any(|rule| rule.edition == *edition)
+    }
+
     /// Whether the resource that `call` names is one of the guard's own files.
     pub(crate) fn is_own_file(&self, call: &RuleCall<'_>) -> bool {
         self.own_files.named_by_uri(call.tool.name, &self.inspect(call))
@@ -236,6 +248,10 @@ impl Rule {
             decision: settings.decision,
             redact: settings.redact.clone(),
             approval_ttl_seconds: settings.approval_ttl_seconds,
+            latitude: Latitude {
+                max_grant_seconds: settings.max_grant_seconds.unwrap_or(u32::MAX),
+                asks_client: settings.ask_client.unwrap_or(true),
+            },
             chain: Digest::of(&(
                 previous.map(|rule| rule.chain),
                 &agents,

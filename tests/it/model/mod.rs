@@ -1,4 +1,4 @@
-//! Random sequences of calls, waits, disconnects, answers, resets, reloads, changed definitions and clock steps,
+//! Random sequences of calls, waits, disconnects, answers, grants, resets, reloads, changed definitions and clock steps,
 //! with the guard held to a small reference model after each.
 //!
 //! A longer run: `MCP_GUARD_MODEL_CASES=500 cargo test --test it model`.
@@ -25,6 +25,9 @@ enum Step {
         ticket: usize,
         approves: bool,
     },
+    /// Of a few calls, for one of the latest tickets.
+    Grant(usize),
+    Revoke,
     /// The longest waiting call's client leaves.
     Leave,
     Reset {
@@ -79,6 +82,8 @@ fn step() -> impl Strategy<Value = Step> {
         6 => (latest(), mishap()).prop_map(|(ticket, mishap)| Step::Repeat(ticket, mishap)),
         1 => latest().prop_map(Step::Race),
         6 => (latest(), prop::bool::weighted(0.7)).prop_map(|(ticket, approves)| Step::Answer { ticket, approves }),
+        3 => latest().prop_map(Step::Grant),
+        1 => Just(Step::Revoke),
         2 => Just(Step::Leave),
         2 => select(&[0, 0, 1][..]).prop_map(|caller| Step::Reset { caller }),
         3 => policy().prop_map(Step::Reload),

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 pub(super) const LIMIT: usize = 7;
-const TICKET_SECONDS: i64 = 3600;
+pub(super) const GRANTED_CALLS: u32 = 2;
+pub(super) const TICKET_SECONDS: i64 = 3600;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Tool {
@@ -49,6 +50,7 @@ enum Hold {
 pub(super) enum State {
     Pending,
     Approved,
+    Granted,
     Rejected,
     Used,
     Expired,
@@ -61,11 +63,21 @@ struct Ticket {
     state: State,
     opened: i64,
     since: i64,
+    definition: u8,
+}
+
+struct Grant {
+    id: String,
+    token: usize,
+    hold: Hold,
+    definition: u8,
+    since: i64,
+    calls_left: u32,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Expected {
-    /// With the ticket that it spends.
+    /// With the ticket or grant that it spends.
     Runs(Option<String>),
     /// With the ticket that it gets, unless that is a new one.
     Held(Option<String>),
@@ -86,6 +98,7 @@ pub(super) struct Reference {
     pub(super) shown: [u8; 2],
     pub(super) trusted: BTreeSet<u8>,
     tickets: Vec<Ticket>,
+    grants: Vec<Grant>,
     runs: BTreeMap<(usize, Tool), usize>,
 }
 
@@ -97,8 +110,8 @@ impl Call {
 
 impl Reference {
     pub(super) fn new(policy: Policy) -> Self {
-        let (now, contexts, shown, tickets, runs) = Default::default();
-        Self { policy, now, contexts, shown, trusted: [0].into(), tickets, runs }
+        let (now, contexts, shown, tickets, grants, runs) = Default::default();
+        Self { policy, now, contexts, shown, trusted: [0].into(), tickets, grants, runs }
     }
 
     /// `waited_on` is the ticket whose answer has woken the call.
@@ -123,7 +136,7 @@ impl Reference {
                 let all = |state| own.clone().filter(move |ticket| self.state(&ticket.id) == state);
                 // After a step of the clock, several may be live at once.
                 let oldest = |state| all(state).min_by_key(|ticket| ticket.opened).map(|ticket| ticket.id.clone());
-                match oldest(State::Approved) {
+                match oldest(State::Approved).or_else(|| self.grant_for(call, hold)) {
                     None => return Expected::Held(oldest(State::Pending)),
                     approved => approved,
                 }
@@ -137,7 +150,11 @@ impl Reference {
 
     pub(super) fn run(&mut self, call: Call, ticket: Option<&str>) {
         *self.runs.entry((call.caller(), call.tool)).or_default() += 1;
-        self.tickets.iter_mut().filter(|used| Some(&*used.id) == ticket).for_each(|used| used.state = State::Used);
+        self.tickets
+            .iter_mut()
+            .filter(|used| Some(&*used.id) == ticket && used.state == State::Approved)
+            .for_each(|used| used.state = State::Used);
+        self.grants.iter_mut().filter(|used| Some(&*used.id) == ticket).for_each(|used| used.calls_left -= 1);
         let context = &mut self.contexts[call.caller()];
         if call.tool == Tool::Read && !context.is_labelled {
             *context = Context { is_labelled: true, revision: context.revision + 1 };
@@ -146,7 +163,29 @@ impl Reference {
 
     pub(super) fn open(&mut self, id: String, call: Call) {
         let hold = self.hold(call).expect("only a held call gets a ticket");
-        self.tickets.push(Ticket { id, call, hold, state: State::Pending, opened: self.now, since: self.now });
+        let definition = self.shown[call.caller()];
+        self.tickets.push(Ticket {
+            id,
+            call,
+            hold,
+            state: State::Pending,
+            opened: self.now,
+            since: self.now,
+            definition,
+        });
+    }
+
+    /// `id` is the grant that the guard has made of this ticket, if it made one.
+    pub(super) fn grant(&mut self, ticket: &str, id: Option<String>) {
+        let &Ticket { call, hold, definition, .. } = self.tickets.iter().find(|it| it.id == ticket).unwrap();
+        assert_eq!(id.is_some(), matches!(hold, Hold::Rule(_)) && self.answer(ticket, State::Granted));
+        let (token, since) = (call.token, self.now);
+        self.grants.extend(id.map(|id| Grant { id, token, hold, definition, since, calls_left: GRANTED_CALLS }));
+    }
+
+    /// Ends the latest grant, and gives its id.
+    pub(super) fn revoke(&mut self) -> Option<String> {
+        self.grants.pop().map(|grant| grant.id)
     }
 
     /// Says whether the answer is taken.
@@ -161,7 +200,11 @@ impl Reference {
     pub(super) fn state(&self, id: &str) -> State {
         let ticket = self.tickets.iter().find(|ticket| ticket.id == id).unwrap();
         let is_live = (0..TICKET_SECONDS).contains(&(self.now - ticket.since));
-        if is_live || matches!(ticket.state, State::Used | State::Rejected) { ticket.state } else { State::Expired }
+        if is_live || matches!(ticket.state, State::Used | State::Rejected | State::Granted) {
+            ticket.state
+        } else {
+            State::Expired
+        }
     }
 
     /// In the order in which they were made.
@@ -171,6 +214,15 @@ impl Reference {
 
     pub(super) fn call_of(&self, id: &str) -> Call {
         self.tickets.iter().find(|ticket| ticket.id == id).unwrap().call
+    }
+
+    fn grant_for(&self, call: Call, hold: Hold) -> Option<String> {
+        let covering = self.grants.iter().filter(|grant| {
+            (grant.token, grant.hold, grant.definition) == (call.token, hold, self.shown[call.caller()])
+                && grant.calls_left > 0
+                && (0..TICKET_SECONDS).contains(&(self.now - grant.since))
+        });
+        covering.min_by_key(|grant| (grant.since, &grant.id)).map(|grant| grant.id.clone())
     }
 
     fn hold(&self, call: Call) -> Option<Hold> {

@@ -2,14 +2,15 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use sea_orm::DatabaseConnection;
 use serde_json::json;
 use tokio::task::JoinHandle;
-use tower_mcp_guard::{Caller, NewToken, Query, Status};
+use tower_mcp_guard::{Caller, NewGrant, NewToken, Query, Status};
 
-use super::reference::{Call, Context, Expected, LIMIT, Policy, Reference, Rule, State};
+use super::reference::{Call, Context, Expected, GRANTED_CALLS, LIMIT, Policy, Reference, Rule, State, TICKET_SECONDS};
 use super::{Mishap, Step};
 use crate::databases::run;
 use crate::rig::*;
@@ -79,6 +80,10 @@ impl World {
             Step::Answer { ticket, approves } if let Some(ticket) = latest(ticket) => {
                 self.answer(&ticket, approves).await
             }
+            Step::Grant(back) if let Some(ticket) = latest(back) => self.grant(&ticket).await,
+            Step::Revoke if let Some(grant) = self.reference.revoke() => {
+                self.rig.guard.revoke_grant(&grant, "eve").await.unwrap();
+            }
             Step::Leave if !self.waiting.is_empty() => leave(self.waiting.remove(0).1.answer).await,
             Step::Reset { caller } => self.reset(caller).await,
             Step::Reload(policy) => {
@@ -105,7 +110,7 @@ impl World {
                     self.rig.clock.advance(seconds as u64)
                 }
             }
-            Step::Repeat(..) | Step::Race(_) | Step::Answer { .. } | Step::Leave => {}
+            Step::Repeat(..) | Step::Race(_) | Step::Answer { .. } | Step::Grant(_) | Step::Revoke | Step::Leave => {}
         }
         self.settle().await;
         for ticket in self.reference.tickets().iter().rev().take(4) {
@@ -214,7 +219,23 @@ impl World {
             answered.is_ok(),
             self.reference.answer(ticket, if approves { State::Approved } else { State::Rejected })
         );
-        let woken = self.waiting.iter().position(|(own, _)| answered.is_ok() && own == ticket);
+        if answered.is_ok() {
+            self.wake(ticket, before).await;
+        }
+    }
+
+    async fn grant(&mut self, ticket: &str) {
+        let wanted = NewGrant::lasting(Duration::from_secs(TICKET_SECONDS as u64)).calls(GRANTED_CALLS);
+        let before = self.counts().await;
+        let granted = self.rig.guard.grant(ticket, wanted, "eve", None).await.ok().map(|grant| grant.id);
+        self.reference.grant(ticket, granted.clone());
+        if granted.is_some() {
+            self.wake(ticket, before).await;
+        }
+    }
+
+    async fn wake(&mut self, ticket: &str, before: Counts) {
+        let woken = self.waiting.iter().position(|(own, _)| own == ticket);
         if let Some((_, open)) = woken.map(|at| self.waiting.remove(at)) {
             let expected = self.reference.expect(open.call, Some(ticket));
             self.follow(open, &expected, before).await;

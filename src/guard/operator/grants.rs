@@ -1,0 +1,93 @@
+use std::collections::BTreeMap;
+
+use super::LONGEST_NOTE;
+use crate::approvals::{Grant, NewGrant, Offer, Row, Scope};
+use crate::error::{Error, Result};
+use crate::guard::Guard;
+use crate::mcp::json::{Document, Strictness};
+use crate::policy::rules::anchored_globs;
+use crate::policy::{Question, TargetKind};
+
+const MOST_PATHS: usize = 64;
+const LONGEST_PATH: usize = 4096;
+
+/// # Grants
+impl Guard {
+    /// Approves a held call, and its caller's later calls that are held for the same reason.
+    pub async fn grant(&self, ticket: &str, wanted: NewGrant, by: &str, reason: Option<&str>) -> Result<Grant> {
+        let row = self.approvals().existing(ticket).await?;
+        let offer = row.offer();
+        check(&wanted, &offer).map_err(Error::Invalid)?;
+        let scope = Scope {
+            terms: row.read_terms().ok_or_else(|| Error::Invalid(ONLY_ONCE.into()))?,
+            definitions: self.definitions_for(&row, &offer, wanted.other_tools).await?,
+            globs: anchored_globs(&wanted.paths, offer.server_folder.as_deref()).map_err(Error::Invalid)?,
+            paths: wanted.paths.clone(),
+        };
+        if !self.covers_own_call(&scope, &row) {
+            return Err(Error::Invalid("those paths do not cover this call".into()));
+        }
+        let note = reason.and_then(|reason| self.operator_text(reason, LONGEST_NOTE));
+        self.approvals().grant(ticket, (&wanted, &scope), &self.operator_name(by)?, note.as_deref()).await
+    }
+
+    /// The grants that can still let a call run, oldest first.
+    pub async fn grants(&self) -> Result<Vec<Grant>> {
+        let (config, mut grants) = (self.config(), Vec::new());
+        for (grant, Scope { terms, definitions, .. }) in self.approvals().grants().await? {
+            let pins = self.server(&grant.server).catalogue.pins().await?;
+            let is_unchanged = |(tool, granted): (&String, &String)| {
+                pins.get(tool).is_none_or(|pin| pin.latest.across_eras() == granted)
+            };
+            let has_rules = terms.requirements.iter().all(|requirement| config.policy().still_has(requirement));
+            grants.extend((has_rules && definitions.iter().any(is_unchanged)).then_some(grant));
+        }
+        Ok(grants)
+    }
+
+    /// Ends a grant at once, in every process.
+    pub async fn revoke_grant(&self, id: &str, by: &str) -> Result<Grant> {
+        self.approvals().revoke_grant(id, &self.operator_name(by)?).await
+    }
+
+    async fn definitions_for(
+        &self,
+        ticket: &Row,
+        offer: &Offer,
+        other_tools: bool,
+    ) -> Result<BTreeMap<String, String>> {
+        let pins = self.server(&ticket.server).catalogue.pins().await?;
+        let others = pins.names().filter(|_| other_tools).filter_map(|tool| {
+            let latest = &pins.get(tool).filter(|pin| !pin.awaits_review())?.latest;
+            (latest.read_only != Some(true)).then(|| (tool.into(), latest.across_eras().into()))
+        });
+        Ok(others.chain([(ticket.tool.clone(), offer.definition.clone())]).collect())
+    }
+
+    fn covers_own_call(&self, scope: &Scope, ticket: &Row) -> bool {
+        let (config, original) = (self.config(), self.approvals().original(ticket));
+        let arguments = Document::parse(original.as_ref().unwrap_or(&ticket.arguments), Strictness::STORED).ok();
+        let (server, name, arguments) = (&*ticket.server, &*ticket.tool, arguments.as_ref().map(Document::root));
+        let question = Question { agent: None, claims: None, server, kind: TargetKind::Tool, name, arguments };
+        scope.covers(&config.policy().places(&question), false)
+    }
+}
+
+const ONLY_ONCE: &str = "this call can only be approved once: a context rule holds it, it may touch a client's MCP \
+                         config, or `max_grant_seconds` is 0";
+
+fn check(NewGrant { length, calls, paths, other_tools }: &NewGrant, offer: &Offer) -> Result<(), String> {
+    let most = offer.max_grant_seconds;
+    Err(match () {
+        () if most == 0 => ONLY_ONCE.into(),
+        () if length.as_secs_f64() > most.into() => format!("a grant for this call may last at most {most} seconds"),
+        () if length.as_secs() == 0 || *calls == Some(0) => "a grant needs at least a second and one call".into(),
+        () if paths.len() > MOST_PATHS || paths.iter().any(|path| path.len() > LONGEST_PATH) => {
+            format!("a grant may have {MOST_PATHS} paths of up to {LONGEST_PATH} bytes")
+        }
+        () if *other_tools && offer.has_paths && paths.is_empty() => {
+            "this call has a path, so a grant for other tools too needs the paths that it is for".into()
+        }
+        () => return Ok(()),
+    })
+}
