@@ -31,6 +31,7 @@
 //! 6. Everything else passes unchanged: bytes, numbers, unknown fields, event order, streaming.
 //! 7. A mistake in config stops the start and points at its line. It never widens access.
 //! 8. A person's "no" is final for that call, and what a person approves is what they were shown.
+//! 9. No caller and no upstream can crash the guard or starve another.
 //!
 //! The manual is in the crate's `docs` folder. Its threat model says what these don't cover.
 

@@ -46,6 +46,8 @@ approval:
   approve_all_mutating: false
   ttl_seconds: 3600
   wait_seconds: 0
+  max_grant_seconds: 28800
+  ask_client: false
   tools:
     orders.delete: { requires_approval: true }
   notify:

@@ -218,8 +218,9 @@ fn migrate_goes_up_and_down_and_drops_no_record_unasked() {
     assert_eq!(project.json("migrate")[0]["applied"], true);
     project.ok("token create --operator ana");
     project.run("migrate down").exits(2).says("--yes");
-    assert_eq!(project.json("migrate down --yes")[1]["applied"], false);
-    assert_eq!(project.json("migrate down --yes")[0]["applied"], false);
+    for latest in (0..tower_mcp_guard::Migrator::list().len()).rev() {
+        assert_eq!(project.json("migrate down --yes")[latest]["applied"], false);
+    }
 }
 
 #[test]

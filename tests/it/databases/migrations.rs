@@ -35,12 +35,12 @@ async fn up_and_down_leave_a_hosts_tables_alone(database: Database) {
         run(&host, &format!("CREATE TABLE {table} (version varchar(20))")).await;
         run(&host, &format!("INSERT INTO {table} VALUES ('the host')")).await;
     }
-    assert_eq!(have_run(&host).await, [false, false]);
+    assert_eq!(have_run(&host).await, [false; 3]);
     assert_eq!(tables(&host).await, ["orders", "seaql_migrations"]);
     for _ in 0..2 {
         Migrator::migrate(&host).await.unwrap();
         Migrator::migrate(&host).await.unwrap();
-        assert_eq!(have_run(&host).await, [true, true]);
+        assert_eq!(have_run(&host).await, [true; 3]);
         let rig = database.rig("").await;
         assert_eq!(rig.client().call("read", json!({})).await.code(), "ok");
         assert_eq!(rig.statuses().await, ["allowed"]);
@@ -48,10 +48,10 @@ async fn up_and_down_leave_a_hosts_tables_alone(database: Database) {
 
         let by_a_host = Migrator::list()[0].down(&sea_orm_migration::SchemaManager::new(&host)).await;
         assert!(by_a_host.unwrap_err().to_string().contains("would drop the guard's audit trail"));
-        Migrator::roll_back(&host).await.unwrap();
-        assert_eq!(have_run(&host).await, [true, false]);
-        Migrator::roll_back(&host).await.unwrap();
-        assert_eq!(have_run(&host).await, [false, false]);
+        for left in [[true, true, false], [true, false, false], [false; 3]] {
+            Migrator::roll_back(&host).await.unwrap();
+            assert_eq!(have_run(&host).await, left);
+        }
         assert_eq!(tables(&host).await, ["mcp_guard_migrations", "orders", "seaql_migrations"]);
     }
     for table in ["orders", "seaql_migrations"] {
@@ -115,7 +115,7 @@ async fn a_newer_schema_or_another_key_stops_the_start(database: Database) {
     std::fs::remove_file(rig.path("mcp-guard.key")).unwrap();
     assert!(failure().await.contains("is missing"));
 
-    run(&connection, "UPDATE mcp_guard_meta SET number = 3 WHERE name = 'schema'").await;
+    run(&connection, "UPDATE mcp_guard_meta SET number = number + 1 WHERE name = 'schema'").await;
     assert!(failure().await.contains("a newer version"));
     assert!(Migrator::roll_back(&connection).await.is_err());
 }
