@@ -62,7 +62,7 @@ impl Ticket {
 pub(crate) fn parts_of(arguments: Json<'_>) -> Vec<Part> {
     let mut parts = Vec::new();
     add_object(arguments, "", &mut parts);
-    parts.sort_by_key(|part| !matches!(part.body, PartBody::Target(_)));
+    parts.sort_by_key(|part| (!matches!(part.body, PartBody::Target(_)), part.name != "path"));
     parts
 }
 

@@ -24,7 +24,7 @@ let user: { result: object | null; forms: object[] } = { result: null, forms: []
 
 async function connect(target: Target, mode: "v1" | "legacy" | "auto", roots: string[]): Promise<object> {
   const elicit = ({ params }: { params: { message: string } }): any => {
-    if (!params.message.startsWith("Allow this call?")) return { action: "accept", content: { name: "Elicited", response: "Elicited" } };
+    if (!params.message.includes("Allow this call?")) return { action: "accept", content: { name: "Elicited", response: "Elicited" } };
     user.forms.push(params);
     return user.result;
   };

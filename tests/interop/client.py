@@ -24,7 +24,7 @@ class Driver:
 
     async def connect(self, target: Json, mode: str, roots: list[str]) -> Json:
         async def elicit(_: object, params: types.ElicitRequestParams) -> types.ElicitResult:
-            if params.message.startswith("Allow this call?"):
+            if "Allow this call?" in params.message:
                 self.forms.append(params.model_dump(mode="json", by_alias=True))
                 return types.ElicitResult(**self.result)
             return types.ElicitResult(action="accept", content={"name": "Elicited", "response": "Elicited"})

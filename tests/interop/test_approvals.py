@@ -80,7 +80,7 @@ class Approvals(Case):
             work(memory, "add_observations", observations=[{"entityName": half[0].name, "contents": ["edited"]}])
         forms = [client.user_says("decline") for client in [disk, git, memory]]
         self.assertEqual([len(shown) for shown in forms], [1, 1, 1])
-        self.assertIn(f"edit_file\npath: {files[0]}\nedits[0]:\n  - old\n  + new\n", forms[0][0]["message"])
+        self.assertIn(f"edit_file\npath: {files[0]}\nin short: edits[0]: - old + new\nedits[0]:\n  - old\n  + new\n", forms[0][0]["message"])
         self.assertEqual(({file.read_text() for file in files}, run("git", "rev-list", "--count", "HEAD")), ({"new\n"}, "2\n"))
 
         (project / "src/link").symlink_to(self.folder)

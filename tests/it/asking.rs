@@ -31,7 +31,7 @@ fn evasions() -> [Value; 5] {
 }
 
 fn params() -> Value {
-    json!({ "name": "drop", "arguments": { "content": "one\n```\n# two", "path": "/p/a.md" } })
+    json!({ "name": "drop", "arguments": { "content": "one\n~~~\n# two", "path": "/p/a.md" } })
 }
 
 async fn state_of_question(client: &Client) -> Value {
@@ -66,7 +66,7 @@ async fn a_stateless_yes_runs_once_and_the_server_never_sees_it() {
     let ann = asker(&rig, "ann");
     let asked = ann.request("tools/call", params()).await.message["result"].clone();
     let form = &asked["inputRequests"][KEY]["params"];
-    let shown = "Allow this call?\n```\ntool: default:drop\npath: /p/a.md\ncontent:\n  | one\n  | ```\n  | # two\n";
+    let shown = "~~~ Allow this call? default:drop\npath: /p/a.md\nin short: content: | one | ~~~ | # two\ncontent:\n  | one\n  | ~~~\n  | # two\n";
     assert!(form["message"].as_str().unwrap().starts_with(shown), "{form}");
     assert_eq!(form["requestedSchema"]["properties"]["answer"]["enum"], json!(["once", "tool", "server", "no"]));
     assert_still_held(&rig).await;
