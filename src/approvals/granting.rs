@@ -63,16 +63,29 @@ impl Approvals {
         Ok(grant)
     }
 
-    pub(crate) async fn revoke_grant(&self, id: &str, by: &str) -> Result<Grant> {
+    /// With no operator, it has ended because what it was for has changed.
+    pub(crate) async fn revoke_grant(&self, id: &str, by: Option<&str>) -> Result<Grant> {
         let mut change = self.store.begin(Topic::Approvals).await?;
         let row = self.sealed_grants(Entity::find_by_id(normalized(id)), &change.transaction).await?.pop();
         let mut row = row.ok_or_else(|| Error::NotFound("there is no such grant".into()))?;
         if row.revoked_at.replace(self.store.clock.now()).is_some() {
-            return Err(Error::Conflict(format!("grant {} has been revoked already", row.id)));
+            return Err(Error::Conflict(format!("grant {} has ended already", row.id)));
         }
         change.put(&mut row).await?;
         let detail = json!({ "agent": row.agent, "subject": row.subject, "server": row.server, "tool": row.tool });
-        self.trail.commit(change, vec![NewEvent::new("grant_revoked", About::Grant(&row.id), detail).by(by)]).await?;
+        self.trail
+            .commit(
+                change,
+                vec![
+                    NewEvent::new(
+                        if by.is_some() { "grant_revoked" } else { "grant_ended" },
+                        About::Grant(&row.id),
+                        detail,
+                    )
+                    .by(by),
+                ],
+            )
+            .await?;
         row.into_grant()
     }
 

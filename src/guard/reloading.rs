@@ -188,6 +188,7 @@ impl Guard {
         };
         drop(file);
         telemetry::count_reload(outcome);
+        self.end_grants_of_changed_rules(&old).await;
         self.share_drift().await;
         if let Err(error) = self.trail().record_event(NewEvent::new(kind, About::Policy, detail).by(by)).await {
             self.log(&error);

@@ -53,7 +53,8 @@ async fn it_ends_with_its_time_a_revocation_a_changed_definition_or_a_changed_ru
         format!("{HELD}\ndefaults.decision = 'allow'\n[[rules]]\nid = 'r'\ndecision = 'require_approval'\n{extra}")
     };
     for ending in ["time", "revocation", "definition", "rule"] {
-        let rig = Rig::new(&config("")).await;
+        let (rig, original) = (Rig::new(&config("")).await, tool("drop"));
+        rig.server.set_tools([original.clone()]);
         let (ann, grant) = (rig.agent("ann"), try_grant(&rig, json!({}), an_hour()).await.unwrap());
         assert!(runs(&rig, &ann, "drop", json!({ "n": 1 })).await);
         assert_eq!(rig.guard.grants().await.unwrap().len(), 1);
@@ -71,6 +72,12 @@ async fn it_ends_with_its_time_a_revocation_a_changed_definition_or_a_changed_ru
         }
         assert!(!runs(&rig, &ann, "drop", json!({ "n": 2 })).await, "{ending}");
         assert!(rig.guard.grants().await.unwrap().is_empty(), "{ending}");
+
+        rig.server.set_tools([original]);
+        ann.tools().await;
+        rig.save(&config(""));
+        rig.guard.reload().await.unwrap();
+        assert!(!runs(&rig, &ann, "drop", json!({ "n": 3 })).await, "{ending}, undone");
     }
 }
 

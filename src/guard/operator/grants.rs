@@ -2,11 +2,14 @@ use std::collections::BTreeMap;
 
 use super::LONGEST_NOTE;
 use crate::approvals::{Grant, NewGrant, Offer, Row, Scope};
+use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::guard::Guard;
+use crate::integrity::Pins;
 use crate::mcp::json::{Document, Strictness};
 use crate::policy::rules::anchored_globs;
-use crate::policy::{Question, TargetKind};
+use crate::policy::{Question, TargetKind, Trust};
+use crate::store::timely;
 
 const MOST_PATHS: usize = 64;
 const LONGEST_PATH: usize = 4096;
@@ -33,21 +36,54 @@ impl Guard {
 
     /// The grants that can still let a call run, oldest first.
     pub async fn grants(&self) -> Result<Vec<Grant>> {
-        let (config, mut grants) = (self.config(), Vec::new());
-        for (grant, Scope { terms, definitions, .. }) in self.approvals().grants().await? {
-            let pins = self.server(&grant.server).catalogue.pins().await?;
-            let is_unchanged = |(tool, granted): (&String, &String)| {
-                pins.get(tool).is_none_or(|pin| pin.latest.across_eras() == granted)
-            };
-            let has_rules = terms.requirements.iter().all(|requirement| config.policy().still_has(requirement));
-            grants.extend((has_rules && definitions.iter().any(is_unchanged)).then_some(grant));
-        }
-        Ok(grants)
+        let (config, grants) = (self.config(), self.approvals().grants().await?.into_iter());
+        Ok(grants.filter(|(_, scope)| has_rules_of(&config, scope)).map(|(grant, _)| grant).collect())
     }
 
     /// Ends a grant at once, in every process.
     pub async fn revoke_grant(&self, id: &str, by: &str) -> Result<Grant> {
-        self.approvals().revoke_grant(id, &self.operator_name(by)?).await
+        self.approvals().revoke_grant(id, Some(&self.operator_name(by)?)).await
+    }
+
+    /// For a reload. Such grants cover nothing, and must not come back if the edit is undone.
+    pub(in crate::guard) async fn end_grants_of_changed_rules(&self, old: &Config) {
+        let new = self.config();
+        self.end_grants(|_, scope| has_rules_of(old, scope) && !has_rules_of(&new, scope)).await;
+    }
+
+    /// The same for tools that have a new definition.
+    pub(in crate::guard) async fn end_grants_of_changed_tools(
+        &self,
+        server: &str,
+        changed: &[(String, Trust)],
+        pins: &Pins,
+    ) {
+        self.end_grants(|grant, scope| {
+            let differs = |tool: &String| {
+                scope
+                    .definitions
+                    .get(tool)
+                    .zip(pins.get(tool))
+                    .is_some_and(|(granted, pin)| granted != pin.latest.across_eras())
+            };
+            grant.server == server && changed.iter().any(|(tool, _)| differs(tool))
+        })
+        .await;
+    }
+
+    async fn end_grants(&self, has_ended: impl Fn(&Grant, &Scope) -> bool) {
+        let ending = timely(async {
+            for (grant, scope) in self.approvals().grants().await? {
+                if has_ended(&grant, &scope) {
+                    match self.approvals().revoke_grant(&grant.id, None).await {
+                        Ok(_) | Err(Error::Conflict(_)) => {}
+                        Err(error) => return Err(error),
+                    }
+                }
+            }
+            Ok(())
+        });
+        ending.await.unwrap_or_else(|error| self.log(&error));
     }
 
     async fn definitions_for(
@@ -71,6 +107,10 @@ impl Guard {
         let question = Question { agent: None, claims: None, server, kind: TargetKind::Tool, name, arguments };
         scope.covers(&config.policy().places(&question), false)
     }
+}
+
+fn has_rules_of(config: &Config, grant: &Scope) -> bool {
+    grant.terms.requirements.iter().all(|requirement| config.policy().still_has(requirement))
 }
 
 const ONLY_ONCE: &str = "this call can only be approved once: a context rule holds it, it may touch a client's MCP \

@@ -92,6 +92,10 @@ fn sighting<'a>(definitions: &'a [(&'a str, Json<'a>)], baseline: Baseline, exch
 
 async fn observe(sighting: &Sighting<'_>, exchange: &Exchange) -> Result<Observed> {
     let observed = exchange.server.catalogue.observe(sighting, &exchange.config).await?;
+    if !observed.changed.is_empty() {
+        Box::pin(exchange.guard.end_grants_of_changed_tools(&exchange.server.name, &observed.changed, &observed.pins))
+            .await;
+    }
     let quarantined = observed.changed.iter().filter(|(_, trust)| quarantines(*trust, exchange));
     let tools = Vec::from_iter(quarantined.map(|(tool, _)| tool.clone()));
     if !tools.is_empty() {

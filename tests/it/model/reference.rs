@@ -99,6 +99,7 @@ pub(super) struct Reference {
     pub(super) trusted: BTreeSet<u8>,
     tickets: Vec<Ticket>,
     grants: Vec<Grant>,
+    latest: u8,
     runs: BTreeMap<(usize, Tool), usize>,
 }
 
@@ -110,8 +111,8 @@ impl Call {
 
 impl Reference {
     pub(super) fn new(policy: Policy) -> Self {
-        let (now, contexts, shown, tickets, grants, runs) = Default::default();
-        Self { policy, now, contexts, shown, trusted: [0].into(), tickets, grants, runs }
+        let (now, contexts, shown, tickets, grants, latest, runs) = Default::default();
+        Self { policy, now, contexts, shown, trusted: [0].into(), tickets, grants, latest, runs }
     }
 
     /// `waited_on` is the ticket whose answer has woken the call.
@@ -183,8 +184,21 @@ impl Reference {
         self.grants.extend(id.map(|id| Grant { id, token, hold, definition, since, calls_left: GRANTED_CALLS }));
     }
 
+    pub(super) fn reload(&mut self, policy: Policy) {
+        let old = std::mem::replace(&mut self.policy, policy).rule;
+        self.end_grants(|grant| old != policy.rule && grant.hold == Hold::Rule(old));
+    }
+
+    /// The guard has seen this version of `drop` last.
+    pub(super) fn note_latest(&mut self, version: u8) {
+        if std::mem::replace(&mut self.latest, version) != version {
+            self.end_grants(|grant| grant.definition != version);
+        }
+    }
+
     /// Ends the latest grant, and gives its id.
     pub(super) fn revoke(&mut self) -> Option<String> {
+        self.grants.retain(|grant| grant.calls_left > 0);
         self.grants.pop().map(|grant| grant.id)
     }
 
@@ -214,6 +228,12 @@ impl Reference {
 
     pub(super) fn call_of(&self, id: &str) -> Call {
         self.tickets.iter().find(|ticket| ticket.id == id).unwrap().call
+    }
+
+    /// One that has lapsed is left, and so comes back if the clock does.
+    fn end_grants(&mut self, is_outdated: impl Fn(&Grant) -> bool) {
+        let now = self.now;
+        self.grants.retain(|grant| !(is_outdated(grant) && (0..TICKET_SECONDS).contains(&(now - grant.since))));
     }
 
     fn grant_for(&self, call: Call, hold: Hold) -> Option<String> {

@@ -89,7 +89,7 @@ impl World {
             Step::Reload(policy) => {
                 self.rig.save(&config(policy));
                 self.rig.guard.reload().await.unwrap();
-                self.reference.policy = policy;
+                self.reference.reload(policy);
             }
             Step::Redefine { caller, version } => {
                 (self.shown.lock()[caller], self.reference.shown[caller]) = (version, version);
@@ -113,6 +113,8 @@ impl World {
             Step::Repeat(..) | Step::Race(_) | Step::Answer { .. } | Step::Grant(_) | Step::Revoke | Step::Leave => {}
         }
         self.settle().await;
+        let latest = json!(self.rig.guard.tool_diff("drop").await.unwrap().definition);
+        self.reference.note_latest(latest["description"].as_str().unwrap().parse().unwrap());
         for ticket in self.reference.tickets().iter().rev().take(4) {
             let state = self.rig.guard.ticket(ticket).await.unwrap().state;
             assert_eq!(state.to_string(), self.reference.state(ticket).to_string(), "a ticket, after {step:?}");
