@@ -133,7 +133,9 @@ impl Approvals {
         let (mut row, now) =
             (self.find(&change.transaction, ticket).await?.ok_or_else(not_found)?, self.store.clock.now());
         let state = row.state_at(now);
-        if state != TicketState::Pending && (state, answer) != (TicketState::Approved, TicketState::Rejected) {
+        if state != TicketState::Pending
+            && !matches!((state, answer), (TicketState::Approved | TicketState::Granted, TicketState::Rejected))
+        {
             let by = row.decided_by.map(|by| format!(", and was answered by {by}")).unwrap_or_default();
             return Err(Error::Conflict(format!("ticket {} is {state}{by}", row.ticket)));
         }

@@ -50,6 +50,11 @@ impl Approvals {
         Ok(self.places(self.unanswered()).await?.into_iter().map(|place| place.ticket).collect())
     }
 
+    pub(crate) async fn pending_ids_of(&self, caller: &str) -> Result<Vec<String>> {
+        let places = self.places(self.unanswered().filter(Column::Caller.eq(caller))).await?;
+        Ok(places.into_iter().map(|place| place.ticket).collect())
+    }
+
     async fn places(&self, rows: Select<Entity>) -> Result<Vec<Place>> {
         let rows = rows.select_only().columns([Column::Ticket, Column::CreatedAt]);
         let rows = rows.expr_as(Expr::cust("OCTET_LENGTH(arguments)"), "bytes").into_tuple::<(String, Micros, i32)>();

@@ -88,7 +88,7 @@ impl Need {
 
 impl Terms {
     /// The context's revision is left to the caller.
-    pub(super) fn satisfy(&self, needed: &Self) -> bool {
+    pub(crate) fn satisfy(&self, needed: &Self) -> bool {
         (&self.masked, &self.destination) == (&needed.masked, &needed.destination)
             && needed.requirements.iter().all(|requirement| self.requirements.contains(requirement))
     }

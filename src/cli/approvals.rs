@@ -189,10 +189,9 @@ async fn answered_elsewhere(guard: &Guard, id: &str) -> Result<Ticket, Error> {
 }
 
 fn further_answers(ticket: &Ticket) -> String {
-    let place = if ticket.suggested_paths.is_empty() {
-        String::new()
-    } else {
-        format!(" in {}", ticket.suggested_paths.join(", "))
+    let place = match &ticket.suggested_paths[..] {
+        [] => " with any arguments".into(),
+        paths => format!(" in {}", paths.join(", ")),
     };
     let grants = format!(
         "t [TIME [GLOB]] = approve this tool{place} for a while, a [TIME [GLOB]] = and the server's other changes\n"
@@ -208,7 +207,7 @@ fn typed_grant(ticket: &Ticket, typed: Option<&str>, other_tools: bool) -> Resul
     let usual = GRANT_LENGTH.min(Duration::from_secs(ticket.max_grant_seconds.into()));
     let grant = NewGrant::lasting(length.map_or(Ok(usual), duration)?);
     let grant = match glob {
-        Some(glob) => grant.path(glob),
+        Some(glob) => grant.path(glob.trim_matches(['\'', '"'])),
         None => ticket.suggested_paths.iter().fold(grant, NewGrant::path),
     };
     Ok(if other_tools { grant.other_tools() } else { grant })

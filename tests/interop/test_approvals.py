@@ -90,6 +90,22 @@ class Approvals(Case):
             self.assertFalse(path.exists() and path.read_text() == "changed")
         self.assertEqual(len(json.loads(run(GUARD, "grants", "list", "--json"))), 3)
 
+    def test_a_grant_follows_a_server_whose_root_is_not_the_folder_that_it_runs_in(self):
+        root = self.folder / "root"
+        (root / "src").mkdir(parents=True)
+        (root / ".mcp.json").write_text("{}")
+        (root / "src/link").symlink_to("../.mcp.json")
+        config = self.config(agent() + ASKS + child([*FILESYSTEM, str(root)]))
+        client = self.connect(SDKS[0], self.through("stdio", config))
+        client.user_says("decline")
+        ticket = self.assert_refused(client.call("write_file", path=str(root / "src/a"), content=""), "pending_approval")["ticket"]
+        self.command(config, "approve", ticket, "--for", "5m", "--path", "src/**")
+        for path in [str(root / "src/a"), "src/b"]:
+            self.assertFalse(client.call("write_file", path=path, content="").get("isError"))
+        for path in [str(root / "src/link"), "src/link"]:
+            self.assert_refused(client.call("write_file", path=path, content="changed"), "pending_approval")
+        self.assertEqual((root / ".mcp.json").read_text(), "{}")
+
     def connect_alone(self, sdk, target):
         """A driver has one client at a time."""
         self.drivers.clear()

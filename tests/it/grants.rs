@@ -123,6 +123,19 @@ async fn paths_bound_it_and_a_clients_config_is_never_covered() {
 }
 
 #[tokio::test]
+async fn it_answers_the_other_tickets_that_it_covers_and_a_no_still_stops_one() {
+    let rig = Rig::new(HELD).await;
+    let (ann, paths) = (rig.agent("ann"), ["/p/a", "/p/b", "/q/c"].map(|path| json!({ "path": path })));
+    let held = join_all(paths.clone().map(|arguments| ann.call("drop", arguments))).await;
+    rig.guard.grant(held[0].ticket(), an_hour().path("/p/**"), "eve", None).await.unwrap();
+    let pending = rig.guard.pending().await.unwrap();
+    assert_eq!(Vec::from_iter(pending.iter().map(|ticket| &*ticket.ticket)), [held[2].ticket()]);
+    rig.guard.reject(held[0].ticket(), "eve", None).await.unwrap();
+    assert_eq!((ann.call("drop", paths[0].clone()).await.code(), rig.server.runs()), ("approval_rejected", 0));
+    assert!(runs(&rig, &ann, "drop", paths[1].clone()).await);
+}
+
+#[tokio::test]
 async fn policy_limits_its_length_and_a_context_hold_gets_none() {
     let rule =
         "defaults.decision = 'allow'\nrules = [{ id = 'r', decision = 'require_approval', max_grant_seconds = 60 }]";

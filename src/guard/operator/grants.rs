@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 
 use super::LONGEST_NOTE;
-use crate::approvals::{Grant, NewGrant, Offer, Row, Scope};
+use crate::approvals::{Grant, NewGrant, Offer, Row, Scope, TicketState};
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::guard::Guard;
@@ -27,11 +27,16 @@ impl Guard {
             globs: anchored_globs(&wanted.paths, offer.server_folder.as_deref()).map_err(Error::Invalid)?,
             paths: wanted.paths.clone(),
         };
-        if !self.covers_own_call(&scope, &row) {
+        if !self.covers_paths_of(&row, &scope, false) {
             return Err(Error::Invalid("those paths do not cover this call".into()));
         }
         let note = reason.and_then(|reason| self.operator_text(reason, LONGEST_NOTE));
-        self.approvals().grant(ticket, (&wanted, &scope), &self.operator_name(by)?, note.as_deref()).await
+        let by = self.operator_name(by)?;
+        let grant = self.approvals().grant(ticket, (&wanted, &scope), &by, note.as_deref()).await?;
+        if wanted.calls.is_none() {
+            self.answer_others_like(&row, (&wanted, &scope), &grant).await.unwrap_or_else(|error| self.log(&error));
+        }
+        Ok(grant)
     }
 
     /// The grants that can still let a call run, oldest first.
@@ -86,6 +91,26 @@ impl Guard {
         ending.await.unwrap_or_else(|error| self.log(&error));
     }
 
+    /// Frees the calls that were held side by side with the granted one. Each is still checked when it runs.
+    async fn answer_others_like(&self, own: &Row, (wanted, scope): (&NewGrant, &Scope), grant: &Grant) -> Result<()> {
+        for ticket in self.approvals().pending_ids_of(&own.caller).await? {
+            let Some(other) = self.approvals().row(&ticket).await? else { continue };
+            let is_covered = (&other.token_id, &other.server) == (&own.token_id, &own.server)
+                && other.offer().max_grant_seconds > 0
+                && scope.definitions.get(&other.tool) == Some(&other.offer().definition)
+                && other.read_terms().is_some_and(|needed| scope.terms.satisfy(&needed))
+                && self.covers_paths_of(&other, scope, wanted.other_tools);
+            if is_covered {
+                let note = format!("Grant {} covers it.", grant.id);
+                match self.approvals().answer(&ticket, TicketState::Granted, &grant.by, Some(&note)).await {
+                    Ok(_) | Err(Error::Conflict(_)) => {}
+                    Err(error) => return Err(error),
+                }
+            }
+        }
+        Ok(())
+    }
+
     async fn definitions_for(
         &self,
         ticket: &Row,
@@ -100,12 +125,12 @@ impl Guard {
         Ok(others.chain([(ticket.tool.clone(), offer.definition.clone())]).collect())
     }
 
-    fn covers_own_call(&self, scope: &Scope, ticket: &Row) -> bool {
+    fn covers_paths_of(&self, ticket: &Row, scope: &Scope, is_wide: bool) -> bool {
         let (config, original) = (self.config(), self.approvals().original(ticket));
         let arguments = Document::parse(original.as_ref().unwrap_or(&ticket.arguments), Strictness::STORED).ok();
         let (server, name, arguments) = (&*ticket.server, &*ticket.tool, arguments.as_ref().map(Document::root));
         let question = Question { agent: None, claims: None, server, kind: TargetKind::Tool, name, arguments };
-        scope.covers(&config.policy().places(&question), false)
+        scope.covers(&config.policy().places(&question), is_wide)
     }
 }
 

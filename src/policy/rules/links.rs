@@ -25,6 +25,8 @@ pub(super) struct Disks(BTreeMap<String, Disk>);
 pub(super) struct Disk {
     /// Where its relative paths start, with no link on the way.
     pub(super) folder: PathBuf,
+    /// Without a `path_root` they may also start at a folder among its arguments.
+    pub(super) other_folders: Vec<PathBuf>,
     pub(super) home: Option<PathBuf>,
     /// Has `folder` as its root.
     pub(super) base: Base,
@@ -44,7 +46,12 @@ impl Disks {
             }
             let folder = Follower::new().follow(&std::path::absolute(folder.unwrap_or(".".as_ref())).ok()?).ok()?;
             let home = upstream.env.get("HOME").map(|home| home.expose().into()).or_else(std::env::home_dir);
-            Some(Disk { base: Base::at(&folder.to_string_lossy()), folder, home })
+            let named = upstream.args.iter().filter(|_| upstream.path_root.is_none());
+            let other_folders = named
+                .filter_map(|arg| Follower::new().follow(&folder.join(arg)).ok())
+                .filter(|it| it.is_dir())
+                .collect();
+            Some(Disk { base: Base::at(&folder.to_string_lossy()), folder, other_folders, home })
         };
         let local = upstreams.iter().filter(|(_, upstream)| upstream.command.is_some());
         Self(local.filter_map(|(name, upstream)| Some((name.clone(), disk(upstream)?))).collect())
@@ -67,6 +74,17 @@ pub(super) fn real_pattern(pattern: &str) -> Option<String> {
     let folder = Some(Path::new(folder)).filter(|folder| folder.is_absolute())?;
     let real = Follower::new().follow(folder).ok().filter(|real| real != folder)?;
     Some(globset::escape(real.to_str()?) + rest)
+}
+
+impl Disk {
+    pub(super) fn folders(&self) -> impl Iterator<Item = &Path> + Clone {
+        [&self.folder].into_iter().chain(&self.other_folders).map(PathBuf::as_path)
+    }
+
+    /// Whether it is the top, the home folder, or one above that.
+    pub(super) fn is_wide(&self, folder: &Path) -> bool {
+        folder.parent().is_none() || self.home.as_ref().is_some_and(|home| home.starts_with(folder))
+    }
 }
 
 impl Follower {
@@ -101,7 +119,7 @@ impl Follower {
     }
 
     /// Unlike `canonicalize`, this takes a file that is yet to be written, also through a dangling link.
-    fn follow(&mut self, path: &Path) -> Result<PathBuf, Flaw> {
+    pub(super) fn follow(&mut self, path: &Path) -> Result<PathBuf, Flaw> {
         let (mut real, mut rest) = (PathBuf::new(), path.to_owned());
         'path: for _ in 0..=MOST_LINKS {
             // Below a name that does not exist, there is nothing to look up.

@@ -204,7 +204,10 @@ impl Reference {
 
     /// Says whether the answer is taken.
     pub(super) fn answer(&mut self, id: &str, answer: State) -> bool {
-        let is_open = matches!((self.state(id), answer), (State::Pending, _) | (State::Approved, State::Rejected));
+        let is_open = matches!(
+            (self.state(id), answer),
+            (State::Pending, _) | (State::Approved | State::Granted, State::Rejected)
+        );
         for ticket in self.tickets.iter_mut().filter(|ticket| is_open && ticket.id == id) {
             (ticket.state, ticket.since) = (answer, self.now);
         }
