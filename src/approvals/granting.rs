@@ -34,7 +34,7 @@ impl Approvals {
         note: Option<&str>,
     ) -> Result<Grant> {
         let mut change = self.store.begin(Topic::Approvals).await?;
-        let ticket = self.write_answer(&mut change, ticket, TicketState::Granted, by, note).await?;
+        let ticket = self.write_answer(&mut change, ticket, (None, TicketState::Granted), by, note).await?;
         let now = self.store.clock.now();
         let mut row = GrantRow {
             id: hex::encode(key::random::<6>()),

@@ -70,16 +70,17 @@ impl Approvals {
         })
     }
 
-    /// Approves or rejects. Until the call has run, an approval can still be turned into a rejection.
+    /// Approves or rejects. Until the call has run, an approval can still be turned into a rejection,
+    /// but not by a person who has `seen` the ticket in another state.
     pub(crate) async fn answer(
         &self,
         ticket: &str,
-        answer: TicketState,
+        (seen, answer): (Option<TicketState>, TicketState),
         by: &str,
         note: Option<&str>,
     ) -> Result<Ticket> {
         let mut change = self.store.begin(Topic::Approvals).await?;
-        let row = self.write_answer(&mut change, ticket, answer, by, note).await?;
+        let row = self.write_answer(&mut change, ticket, (seen, answer), by, note).await?;
         let detail = json!({ "agent": row.agent, "subject": row.subject, "server": row.server, "tool": row.tool, "reason": note });
         self.trail
             .commit(change, vec![NewEvent::new(answer.into(), About::Ticket(&row.ticket), detail).by(by)])
@@ -126,16 +127,15 @@ impl Approvals {
         &self,
         change: &mut Change<'_>,
         ticket: &str,
-        answer: TicketState,
+        (seen, answer): (Option<TicketState>, TicketState),
         by: &str,
         note: Option<&str>,
     ) -> Result<Row> {
         let (mut row, now) =
             (self.find(&change.transaction, ticket).await?.ok_or_else(not_found)?, self.store.clock.now());
         let state = row.state_at(now);
-        if state != TicketState::Pending
-            && !matches!((state, answer), (TicketState::Approved | TicketState::Granted, TicketState::Rejected))
-        {
+        let takes_back = matches!((state, answer), (TicketState::Approved | TicketState::Granted, TicketState::Rejected));
+        if !(state == TicketState::Pending || takes_back) || seen.is_some_and(|seen| seen != state) {
             let by = row.decided_by.map(|by| format!(", and was answered by {by}")).unwrap_or_default();
             return Err(Error::Conflict(format!("ticket {} is {state}{by}", row.ticket)));
         }

@@ -20,16 +20,19 @@ use url::form_urlencoded;
 
 use super::gate::{Answer, Operator, Problem};
 use super::{Console, Shared};
+use crate::approvals::TicketState;
 use crate::audit::RecordId;
 use crate::console::views::{Range, Search};
 use crate::error::{Error, Result};
 use crate::guard::{Call, Guard};
 use crate::identity::{IssuedToken, NewToken};
+use crate::integrity::{self, Seen, ToolState};
 use crate::policy::Decision;
 use crate::text::inert_json;
 
 /// The most events in one answer.
 pub(super) const EVENTS: u64 = 50;
+pub(super) const CONTEXTS: u64 = 50;
 
 pub(super) type Id<T = String> = Path<T>;
 pub(super) type By = Extension<Operator>;
@@ -53,12 +56,12 @@ pub(super) fn routes() -> Router<Arc<Console>> {
         .route("/tools/{id}/reject", post(reject_tool))
         .route("/review", get(async |c: Shared| reply(c.guard.review().await?)))
         .route("/review/{id}/trust", post(trust_set))
-        .route("/contexts", get(async |c: Shared| reply(c.guard.contexts().await?)))
+        .route("/contexts", get(contexts))
         .route("/contexts/{id}", get(async |c: Shared, id: Id| reply(c.guard.context(&id).await?)))
         .route("/contexts/{id}/history", get(context_history))
         .route("/contexts/{id}/reset", post(reset_context))
         .route("/agents", get(async |c: Shared| reply(c.guard.agents().await?)))
-        .route("/tokens", get(async |c: Shared| reply(c.guard.tokens().await?)).post(create_token))
+        .route("/tokens", get(tokens).post(create_token))
         .route("/tokens/{id}/revoke", post(revoke_token))
         .route("/policy", get(async |c: Shared| reply(c.guard.loaded_policy())))
         .route("/check", post(async |c: Shared, Sent::<WhatIf>(call)| reply(call.decide(&c.guard).await?)))
@@ -104,6 +107,12 @@ pub(super) struct Older {
 }
 
 #[derive(Deserialize)]
+pub(super) struct Callers {
+    pub(super) search: Option<String>,
+    pub(super) after: Option<String>,
+}
+
+#[derive(Deserialize)]
 struct Later {
     after: Option<String>,
 }
@@ -111,6 +120,8 @@ struct Later {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Note {
+    /// The state that the person saw.
+    state: Option<TicketState>,
     reason: Option<String>,
 }
 
@@ -118,6 +129,7 @@ struct Note {
 #[serde(deny_unknown_fields)]
 struct Reviewed {
     fingerprint: String,
+    state: Option<ToolState>,
 }
 
 #[derive(Deserialize)]
@@ -160,23 +172,32 @@ async fn pending(State(console): Shared, Query(Later { after }): Query<Later>) -
 }
 
 async fn approve(State(console): Shared, ticket: Id, by: By, Sent(note): Sent<Note>) -> Answer {
-    reply(console.guard.approve(&ticket, &by, note.reason.as_deref()).await?)
+    let outcome = console.guard.answer(&ticket, (note.state, TicketState::Approved), &by, note.reason.as_deref()).await;
+    reply(console.guard.explaining(&ticket, outcome).await?)
 }
 
 async fn reject(State(console): Shared, ticket: Id, by: By, Sent(note): Sent<Note>) -> Answer {
-    reply(console.guard.reject(&ticket, &by, note.reason.as_deref()).await?)
+    let outcome = console.guard.answer(&ticket, (note.state, TicketState::Rejected), &by, note.reason.as_deref()).await;
+    reply(console.guard.explaining(&ticket, outcome).await?)
 }
 
 async fn trust_tool(State(console): Shared, tool: Id, by: By, Sent(seen): Sent<Reviewed>) -> Answer {
-    reply(console.guard.trust_tool(&tool, &seen.fingerprint, &by).await?)
+    reply(console.guard.answer_for_tool_as_seen(&tool, seen.as_seen(), integrity::Answer::Trust, &by).await?)
 }
 
 async fn reject_tool(State(console): Shared, tool: Id, by: By, Sent(seen): Sent<Reviewed>) -> Answer {
-    reply(console.guard.reject_tool(&tool, &seen.fingerprint, &by).await?)
+    reply(console.guard.answer_for_tool_as_seen(&tool, seen.as_seen(), integrity::Answer::Reject, &by).await?)
 }
 
 async fn trust_set(State(console): Shared, digest: Id, by: By) -> Answer {
     reply(console.guard.trust_tools(&digest, &by).await?)
+}
+
+async fn contexts(State(console): Shared, Query(Callers { search, after }): Query<Callers>) -> Answer {
+    reply(match (search, after.as_deref()) {
+        (None, None) => console.guard.contexts().await?,
+        (search, after) => console.guard.search_contexts(&search.unwrap_or_default(), after, CONTEXTS).await?,
+    })
 }
 
 async fn context_history(State(console): Shared, id: Id) -> Answer {
@@ -187,12 +208,22 @@ async fn reset_context(State(console): Shared, id: Id, by: By, Sent(reset): Sent
     reply(console.guard.reset_context(&id, reset.revision, &by, &reset.reason).await?)
 }
 
+async fn tokens(State(console): Shared) -> Answer {
+    reply(console.guard.token_views(&console.guard.agents().await?).await?)
+}
+
 async fn create_token(State(console): Shared, by: By, Sent(wanted): Sent<TokenWanted>) -> Answer {
     reply(wanted.create(&console.guard, &by).await?)
 }
 
 async fn revoke_token(State(console): Shared, id: Id, by: By) -> Answer {
     reply(console.guard.revoke_token(&id, &by).await?)
+}
+
+impl Reviewed {
+    fn as_seen(&self) -> Seen<'_> {
+        Seen { fingerprint: &self.fingerprint, state: self.state }
+    }
 }
 
 impl TokenWanted {

@@ -65,8 +65,9 @@ impl Column<'_> {
     pub(super) fn summary(&self) -> String {
         let counts = STACK.into_iter().filter(|&status| self.bar.count(status) > 0);
         let counts = counts.map(|status| format!(", {} {}", show::number(self.bar.count(status)), show::words(status)));
-        let median = self.bar.p50_ms.map(|median| format!("; median {}", show::duration(Some(median))));
-        format!(": {}{}", show::count(self.bar.calls, "call"), counts.chain(median).collect::<String>())
+        let [median, slow] = [self.bar.p50_ms, self.bar.p95_ms].map(show::duration);
+        let times = self.bar.p50_ms.map(|_| format!("; median {median}, 95th percentile {slow}"));
+        format!(": {}{}", show::count(self.bar.calls, "call"), counts.chain(times).collect::<String>())
     }
 }
 

@@ -1,11 +1,12 @@
 //! What every request passes: the host, the origin, then the operator. And what every answer wears.
 
-use axum::Router;
 use axum::extract::{OriginalUri, Request, State};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Router};
 use http::header::{self, HeaderName, HeaderValue};
 use http::{Method, StatusCode};
+use percent_encoding::percent_decode;
 use serde_json::json;
 use tower_http::set_header::SetResponseHeaderLayer;
 use url::Url;
@@ -28,12 +29,17 @@ const HEADERS: [(HeaderName, &str); 7] = [
     (HeaderName::from_static("cross-origin-resource-policy"), "same-origin"),
 ];
 
+/// The name that a page shows, percent-encoded. Another tab may have signed in since.
+const SHOWN_OPERATOR: &str = "x-console-operator";
+
 /// Where the browser believes the console to be.
 #[derive(Clone)]
 pub(super) struct Place {
     /// The console's path, with no slash at its end.
     pub(super) base: String,
     pub(super) is_https: bool,
+    /// The host and port in the browser's address, or `None` if that is known to be the public URL.
+    pub(super) site: Option<String>,
 }
 
 /// The name that a request's actions are recorded under.
@@ -62,10 +68,22 @@ pub(super) fn with_security_headers<S: Clone + Send + Sync + 'static>(router: Ro
     layers.into_iter().fold(router, Router::layer)
 }
 
-pub(super) async fn require_operator(State(console): Shared, mut request: Request, next: Next) -> Answer {
-    let operator = console.operator_of(request.method(), request.headers()).await?;
+pub(super) async fn require_operator(
+    State(console): Shared,
+    place: Extension<Place>,
+    mut request: Request,
+    next: Next,
+) -> Answer {
+    let operator = console.operator_of(&place, request.method(), request.headers()).await?;
     let unknown = || Problem(StatusCode::UNAUTHORIZED, "Sign in with an operator's token.".into());
-    request.extensions_mut().insert(Operator(operator.ok_or_else(unknown)?));
+    let operator = operator.ok_or_else(unknown)?;
+    let shown = request.headers().get(SHOWN_OPERATOR).map(|name| percent_decode(name.as_bytes()).decode_utf8_lossy());
+    if let Some(shown) = shown.filter(|shown| *shown != operator) {
+        let why =
+            format!("Nothing was done: this browser is now signed in as {operator}, and the page showed {shown}.");
+        return Err(Problem(StatusCode::PRECONDITION_FAILED, why));
+    }
+    request.extensions_mut().insert(Operator(operator));
     Ok(next.run(request).await)
 }
 
@@ -78,10 +96,8 @@ fn locate(request: &Request, public_url: Option<&Url>) -> Result<Place, &'static
         return Err("This Host is not allowed. The operator can name it in console.public_url.");
     }
 
-    let is_own = |origin: &str| {
-        origin.split_once("://").is_some_and(|(_, authority)| authority == host)
-            || public_url.is_some_and(|url| url.origin().ascii_serialization() == origin)
-    };
+    let is_public = |origin: &str| public_url.is_some_and(|url| url.origin().ascii_serialization() == origin);
+    let is_own = |origin: &str| origin.split_once("://").is_some_and(|(_, own)| own == host) || is_public(origin);
     // Another site may link to a page, as Slack does, and nothing more.
     let is_link = request.method() == Method::GET && sent("sec-fetch-dest") == Some("document");
     let is_from_elsewhere = !matches!(sent("sec-fetch-site"), None | Some("same-origin" | "none"));
@@ -94,7 +110,8 @@ fn locate(request: &Request, public_url: Option<&Url>) -> Result<Place, &'static
     // A reverse proxy may have taken the start off the path.
     let base = public_host.filter(|_| !is_fixed).map(Url::path).filter(|&path| path != "/").unwrap_or(mounted_at);
     let is_https = sent("origin").is_some_and(|origin| origin.starts_with("https:"));
-    Ok(Place { base: base.trim_end_matches('/').into(), is_https })
+    let site = (!sent("origin").is_some_and(is_public)).then(|| host.into());
+    Ok(Place { base: base.trim_end_matches('/').into(), is_https, site })
 }
 
 /// Gives our errors and the extractors' one form: a page where a page was asked for, and JSON elsewhere.
@@ -144,7 +161,7 @@ impl From<Error> for Problem {
                 return Self(StatusCode::SERVICE_UNAVAILABLE, "The database is unavailable. The log says why.".into());
             }
         };
-        Self(status, error.to_string())
+        Self(status, without_command(&error.to_string()).into())
     }
 }
 
@@ -160,4 +177,10 @@ impl std::ops::Deref for Operator {
     fn deref(&self) -> &str {
         &self.0
     }
+}
+
+/// An error may end in advice for the command line.
+fn without_command(error: &str) -> &str {
+    let is_advice = |end: &str| end.starts_with('`') || (end.starts_with("see `") && end.ends_with('`'));
+    error.rsplit_once("; ").filter(|(_, end)| is_advice(end)).map_or(error, |(start, _)| start)
 }

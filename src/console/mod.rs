@@ -3,6 +3,7 @@
 //! Every request passes `gate` first. Pages are rendered here, and their forms call the API.
 
 mod api;
+mod assets;
 mod chart;
 mod gate;
 mod pages;
@@ -14,9 +15,8 @@ use std::fmt;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use axum::routing::{get, post};
+use axum::routing::post;
 use axum::{Router, middleware};
-use http::header::CONTENT_TYPE;
 
 use crate::guard::Guard;
 use crate::identity::{new_secret, token_digest};
@@ -67,16 +67,13 @@ impl Console {
     pub fn into_router(self) -> Router {
         let console = Arc::new(self);
         tokio::spawn(keep_counting(Arc::downgrade(&console)));
-        let asset = |kind, text: &'static str| get(async move || ([(CONTENT_TYPE, kind)], text));
         let routes = pages::routes()
             .nest("/api", api::routes())
             .fallback(async || gate::Problem::not_found("There is no such page."))
             .layer(middleware::from_fn_with_state(Arc::clone(&console), gate::require_operator))
             .route("/sign-in", post(session::sign_in))
             .route("/sign-out", post(session::sign_out))
-            .route("/assets/console.css", asset("text/css; charset=utf-8", include_str!("assets/console.css")))
-            .route("/assets/console.js", asset("text/javascript; charset=utf-8", include_str!("assets/console.js")))
-            .route("/assets/icon.svg", asset("image/svg+xml", include_str!("assets/icon.svg")))
+            .merge(assets::routes())
             .layer(middleware::from_fn_with_state(Arc::clone(&console), gate::admit));
         gate::with_security_headers(routes).with_state(console)
     }

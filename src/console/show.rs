@@ -11,6 +11,9 @@ use crate::text::{UNSEEN, inert};
 
 type Markup = Safe<String>;
 
+/// What lies deeper is shown as JSON, since more indentation would leave it no room on a phone.
+const DEEPEST: usize = 5;
+
 /// The templates' escaper: markup stays text, and what could not be seen becomes an escape.
 #[derive(Clone, Copy)]
 pub(super) struct Inert;
@@ -37,19 +40,20 @@ pub(super) fn lines(text: impl Display) -> Markup {
 pub(super) fn fields(json: impl Display) -> Markup {
     let (json, mut out) = (json.to_string(), String::new());
     match Document::parse(&json, Strictness::STORED) {
-        Ok(document) => write_value(&mut out, document.root()),
+        Ok(document) => write_value(&mut out, document.root(), 0),
         Err(_) => out = lines(&json).0,
     }
     Safe(out)
 }
 
-fn write_value(out: &mut String, value: Json<'_>) {
+fn write_value(out: &mut String, value: Json<'_>, depth: usize) {
     match value.kind() {
+        Kind::Object | Kind::Array if depth >= DEEPEST => out.extend(["<bdi>", &escaped(&value.canonical()), "</bdi>"]),
         Kind::Object if value.entries().next().is_some() => {
             out.push_str(r#"<dl class="fields">"#);
             for (key, member) in value.members() {
                 out.extend(["<div><dt>", &escaped(&key), "</dt><dd>"]);
-                write_value(out, member);
+                write_value(out, member, depth + 1);
                 out.push_str("</dd></div>");
             }
             out.push_str("</dl>");
@@ -58,7 +62,7 @@ fn write_value(out: &mut String, value: Json<'_>) {
             out.push_str(r#"<ul class="items">"#);
             for item in value.items() {
                 out.push_str("<li>");
-                write_value(out, item);
+                write_value(out, item, depth + 1);
                 out.push_str("</li>");
             }
             out.push_str("</ul>");
@@ -119,7 +123,8 @@ pub(super) fn count(amount: impl Display, noun: &str) -> String {
 
 /// A name from code, such as `rate_limited`, as words.
 pub(super) fn words(name: impl Display) -> String {
-    name.to_string().replace('_', " ")
+    // A call keeps that status after its ticket is answered.
+    name.to_string().replace("pending_approval", "held").replace('_', " ")
 }
 
 /// A part of a path or a query.

@@ -1,6 +1,8 @@
 //! The labels that callers have gained. They only grow, until one lapses or a person resets them.
 
 mod adding;
+#[cfg(feature = "console")]
+mod search;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;

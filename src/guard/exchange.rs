@@ -48,6 +48,8 @@ pub(super) enum Purpose {
         task: Owned,
         fetches_result: bool,
     },
+    /// The first page of `tools/list`.
+    FirstTools,
     EndSession,
     Other,
 }
@@ -76,6 +78,7 @@ impl Exchange {
             },
             Some((_, method::INITIALIZE)) => Purpose::Initialize,
             Some((_, method::DISCOVER)) => Purpose::Discover,
+            Some((_, method::LIST_TOOLS)) if !message.is_some_and(has_cursor) => Purpose::FirstTools,
             Some(_) => Purpose::Other,
         };
         Self {
@@ -136,4 +139,8 @@ impl Exchange {
     pub(super) async fn origin_of(&self, owned: Owned) -> Result<Option<Arc<Origin>>> {
         self.guard.0.owners.origin(owned).await
     }
+}
+
+fn has_cursor(message: &Message<'_>) -> bool {
+    message.root.get("params").and_then(|params| params.get_str("cursor")).is_some()
 }

@@ -76,6 +76,8 @@ impl Guard {
         self.start_reloading();
         self.every(half_second, half_second, |guard| Box::pin(guard.trail().sync()));
         self.every(soon, soon, |guard| Box::pin(guard.0.identities.tokens.save_uses()));
+        // Sooner than the other counts, so that a flood shows while it lasts.
+        self.every(soon, soon, |guard| Box::pin(guard.record_floods()));
         self.every(soon, minute, |guard| Box::pin(guard.forget_lapsed()));
         self.every(soon, hour, |guard| Box::pin(guard.apply_retention()));
     }
@@ -177,13 +179,17 @@ impl Guard {
 
     async fn record_counts(&self) -> Result<()> {
         let strangers = std::mem::take(&mut *self.0.upkeep.failed_authentications.lock());
-        let Upkeep { floods, turned_away, .. } = &self.0.upkeep;
-        let by_caller = [("refusal_flood", floods.take()), ("turned_away", turned_away.take())];
         if !strangers.is_empty() {
             self.trail()
                 .record_event(NewEvent::new("authentication_failed", About::Refusals, json!({ "counts": strangers })))
                 .await?;
         }
+        self.record_floods().await
+    }
+
+    async fn record_floods(&self) -> Result<()> {
+        let Upkeep { floods, turned_away, .. } = &self.0.upkeep;
+        let by_caller = [("refusal_flood", floods.take()), ("turned_away", turned_away.take())];
         for (kind, callers) in by_caller.into_iter().filter(|(_, callers)| !callers.is_empty()) {
             self.trail().record_event(NewEvent::new(kind, About::Refusals, json!({ "callers": callers }))).await?;
         }

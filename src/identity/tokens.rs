@@ -157,6 +157,9 @@ impl Tokens {
         if token.agent.is_none() && token.subject.is_some() {
             return Err(Error::Invalid("an operator's token calls no tool, and so has no subject".into()));
         }
+        if token.abilities.iter().any(|ability| ability.chars().all(|c| c == ',' || c.is_whitespace())) {
+            return Err(Error::Invalid("an ability must name something, such as `orders.*`".into()));
+        }
         let secret = new_secret();
         let now = self.store.clock.now();
         let expiry = |lifetime: Duration| now.saturating_add(lifetime.as_micros().try_into().unwrap_or(Micros::MAX));

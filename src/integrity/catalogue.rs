@@ -14,11 +14,13 @@ use super::forget::Forgetting;
 use super::page::{Definition, Page};
 use super::pin::Pin;
 use super::pins::{Baseline, Pins, row_id};
+use super::review::Review;
 use super::size::Size;
 use super::version::Version;
 use crate::audit::{About, NewEvent, Trail};
 use crate::config::Config;
 use crate::error::{Error, Result};
+use crate::identity::CallerId;
 use crate::key::{self, Digest};
 use crate::mcp::json::Json;
 use crate::mcp::request::Era;
@@ -44,6 +46,7 @@ pub(crate) struct Catalogue {
 /// One page of a list, or a server's instructions, on its way to someone.
 pub(crate) struct Sighting<'a> {
     pub(crate) definitions: &'a [(&'a str, Json<'a>)],
+    pub(crate) caller: CallerId,
     pub(crate) era: Era,
     pub(crate) baseline: Baseline,
     /// Whether the list is whole with this page.
@@ -106,6 +109,12 @@ impl Catalogue {
             pins = self.pins().await?;
         }
         Ok(Observed { page, pins, changed })
+    }
+
+    /// Takes out of review what this caller's whole list no longer has. It stays untrusted.
+    pub(crate) async fn note_removals(&self, caller: CallerId, list: &[Arc<Page>], config: &Config) -> Result<()> {
+        let review = Review { store: &self.store, trail: &self.trail, config: config.clone() };
+        review.note_removals(&self.server, &*self.pins().await?, &caller.to_string(), list).await
     }
 
     /// Many clients may bring the same news at once. Only the first needs the database's lock.
@@ -180,6 +189,7 @@ impl Catalogue {
                 row.definition = config.redactor().without_secrets(sighting.definitions[position].1);
                 let mut pin = old.cloned().unwrap_or_else(|| Pin::new(version.clone()));
                 (pin.latest, pin.bytes) = (version.clone(), pin.bytes.max(bytes));
+                (pin.shown_to, pin.is_removed) = ((!sighting.is_survey).then(|| sighting.caller.to_string()), false);
                 let is_first = is_first_use && !is_ambiguous && old.is_none_or(|old| old.is_only_surveyed);
                 pin.is_only_surveyed = is_first && sighting.is_survey;
                 if is_first && pin.trust() == Trust::Untrusted {
@@ -242,7 +252,7 @@ fn news<'p>(sighting: &Sighting<'_>, (page, first): (&'p Page, &str), pins: &Pin
             let (position, version, trust) = definition.least_trusted(tool, pins);
             let is_news = pins.get(tool).is_none_or(|pin| match pin.latest.is_same_as(version) {
                 _ if pin.is_only_surveyed && is_for_first_client => true,
-                true => false,
+                true => pin.is_removed,
                 false => {
                     let escapes_review = trust == Trust::Untrusted && !pin.awaits_review();
                     escapes_review || !(sighting.is_repeat)(tool, definition)

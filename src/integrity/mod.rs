@@ -8,6 +8,7 @@ mod listing;
 mod page;
 mod pin;
 mod pins;
+mod removal;
 mod review;
 mod size;
 mod version;
@@ -20,7 +21,7 @@ pub(crate) use self::page::{Definition, Page};
 pub(crate) use self::pins::{Baseline, Pins};
 #[cfg(feature = "console")]
 pub(crate) use self::review::TOOLS_PER_PAGE;
-pub(crate) use self::review::{Answer, Review};
+pub(crate) use self::review::{Answer, Review, Seen};
 pub use self::review::{PinnedTool, ToolDiff, ToolState};
 pub(crate) use self::size::Size;
 pub(crate) use self::version::Version;

@@ -30,6 +30,12 @@ pub(crate) struct Pin {
     /// Only the guard's survey has seen it. The first client may be shown another version.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(super) is_only_surveyed: bool,
+    /// The caller who was shown the latest version first. Another's list may rightly lack the tool.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) shown_to: Option<String>,
+    /// That caller's whole list has lacked it since, while it awaited review.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) is_removed: bool,
     /// Of the largest definition that it has had, since its row may still hold that as the trusted one.
     #[serde(default)]
     pub(super) bytes: usize,
@@ -40,8 +46,20 @@ type Trusted = (Version, Option<String>);
 
 impl Pin {
     pub(super) fn new(latest: Version) -> Self {
-        let (trusted, trusted_by, earlier, rejected, is_only_surveyed, bytes) = Default::default();
-        Self { format: 1, latest, trusted, trusted_by, earlier, rejected, is_only_surveyed, bytes }
+        let (trusted, trusted_by, earlier, rejected, is_only_surveyed, shown_to, is_removed, bytes) =
+            Default::default();
+        Self {
+            format: 1,
+            latest,
+            trusted,
+            trusted_by,
+            earlier,
+            rejected,
+            is_only_surveyed,
+            shown_to,
+            is_removed,
+            bytes,
+        }
     }
 
     /// A pin that was forged or changed without the key trusts nothing, and has seen no version.
@@ -90,6 +108,10 @@ impl Pin {
         let (last, by) = others.next().unzip();
         (self.trusted, self.trusted_by, self.earlier) = (last, by.flatten(), others.collect());
         (self.rejected, self.is_only_surveyed) = (Some(version.fingerprint.clone()), false);
+    }
+
+    pub(super) fn removed(self) -> Self {
+        Self { is_removed: true, ..self }
     }
 
     fn trusted_but(&self, version: &Version) -> impl Iterator<Item = Trusted> {

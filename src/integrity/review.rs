@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use sea_orm::{ColumnTrait, ConnectionTrait, EntityTrait, QueryFilter, QueryOrder, Select};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::diff::{FieldChange, changes};
@@ -36,6 +36,8 @@ pub struct PinnedTool {
     pub state: ToolState,
     /// Whether it is hidden and refused for that.
     pub quarantined: bool,
+    /// Whether the server dropped it while it awaited review.
+    pub removed: bool,
     /// Of the latest definition seen.
     pub fingerprint: String,
     /// Of the latest definition if that is trusted, or else of the one that was trusted last.
@@ -53,7 +55,7 @@ pub struct PinnedTool {
 }
 
 /// How a tool's latest definition stands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
@@ -95,9 +97,9 @@ impl PinnedTool {
         hex::encode(key::digest(&fingerprints))
     }
 
-    /// Whether it is new or changed, and nobody has answered yet.
+    /// Whether it is new or changed, is still listed, and nobody has answered yet.
     pub fn awaits_review(&self) -> bool {
-        matches!(self.state, ToolState::New | ToolState::Changed)
+        matches!(self.state, ToolState::New | ToolState::Changed) && !self.removed
     }
 
     /// As many as can be shown at once with their definitions.
@@ -124,6 +126,7 @@ impl PinnedTool {
             server,
             tool,
             state,
+            removed: pin.is_removed,
             fingerprint: pin.latest.fingerprint.clone(),
             trusted_by: trusted.and_then(|(_, by)| by.clone()),
             read_only: pin.latest.read_only,
@@ -144,6 +147,14 @@ pub(crate) struct Review<'a> {
 pub(crate) enum Answer {
     Trust,
     Reject,
+}
+
+/// What a person was looking at when they answered.
+#[derive(Clone, Copy)]
+pub(crate) struct Seen<'a> {
+    pub(crate) fingerprint: &'a str,
+    /// With `None`, the answer replaces whatever another has answered meanwhile.
+    pub(crate) state: Option<ToolState>,
 }
 
 impl Review<'_> {
@@ -179,12 +190,12 @@ impl Review<'_> {
     pub(crate) async fn answer(
         &self,
         (server, tool): (&str, &str),
-        fingerprint: &str,
+        seen: Seen<'_>,
         answer: Answer,
         by: &str,
     ) -> Result<PinnedTool> {
         let mut change = self.store.begin(Topic::Pins).await?;
-        let (tool, event) = self.apply(&mut change, (server, tool), fingerprint, answer, by).await?;
+        let (tool, event) = self.apply(&mut change, (server, tool), seen, answer, by).await?;
         self.trail.commit(change, vec![event]).await?;
         Ok(tool)
     }
@@ -204,7 +215,8 @@ impl Review<'_> {
             })?;
         let (mut trusted, mut events) = (Vec::new(), Vec::new());
         for PinnedTool { server, tool, fingerprint, .. } in set {
-            let (tool, event) = self.apply(&mut change, (server, tool), fingerprint, Answer::Trust, by).await?;
+            let seen = Seen { fingerprint, state: None };
+            let (tool, event) = self.apply(&mut change, (server, tool), seen, Answer::Trust, by).await?;
             trusted.push(tool);
             events.push(event);
         }
@@ -216,11 +228,15 @@ impl Review<'_> {
         &self,
         change: &mut Change<'_>,
         (server, tool): (&str, &str),
-        fingerprint: &str,
+        Seen { fingerprint, state }: Seen<'_>,
         answer: Answer,
         by: &str,
     ) -> Result<(PinnedTool, NewEvent)> {
         let (mut row, mut pin) = self.find(&change.transaction, server, tool).await?;
+        let now = PinnedTool::new(server.into(), tool.into(), pin.clone(), row.seen_at, &self.config);
+        if state.is_some_and(|seen| seen != now.state || fingerprint.trim() != now.fingerprint) {
+            return Err(Error::Conflict(format!("{server}:{tool} is no longer as it was shown")));
+        }
         let earlier = pin.trusted().map(|(version, _)| version).filter(|_| matches!(answer, Answer::Reject));
         let named = [&pin.latest].into_iter().chain(earlier).find(|version| version.fingerprint == fingerprint.trim());
         let Some(version) = named.cloned() else {

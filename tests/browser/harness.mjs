@@ -1,13 +1,14 @@
 // A shop's MCP server, guards in front of it, their clients, and a browser.
 
-import { spawn } from "node:child_process";
+import { execFile, spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { mkdtempSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { createServer } from "node:http";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { json } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
+import { promisify } from "node:util";
 
 import { Client } from "@modelcontextprotocol/sdk/client/index.js";
 import { StdioClientTransport } from "@modelcontextprotocol/sdk/client/stdio.js";
@@ -46,7 +47,8 @@ reason = "Text written by a customer was read earlier."
 
 /** @returns {Promise<import("playwright-core").Browser>} */
 export function launch() {
-  return chromium.launch({ executablePath: process.env.CHROMIUM, args: ["--disable-gpu", "--disable-quic"] });
+  const args = ["--disable-gpu", "--disable-quic", "--no-proxy-server", "--host-resolver-rules=MAP guard.test 127.0.0.1"];
+  return chromium.launch({ executablePath: process.env.CHROMIUM, args });
 }
 
 export class Shop {
@@ -67,20 +69,34 @@ export class Shop {
   /** @type {(() => unknown)[]} */
   #cleanUps = [() => rmSync(this.folder, { recursive: true })];
 
-  /** @param {number} waitSeconds */
-  static async open(waitSeconds) {
+  /**
+   * @param {number} waitSeconds
+   * @param {(config: string) => string} edit
+   */
+  static async open(waitSeconds, edit = (config) => config) {
     const shop = new Shop();
     const server = createServer((request, response) => shop.#answer(request, response)).listen(0, "127.0.0.1");
     await once(server, "listening");
     shop.#cleanUps.push(() => server.close());
     const upstream = `upstreams.shop.url = "http://127.0.0.1:${server.address().port}/mcp"`;
-    writeFileSync(shop.config, `approval.wait_seconds = ${waitSeconds}\n${upstream}${POLICY}`);
+    writeFileSync(shop.config, edit(`approval.wait_seconds = ${waitSeconds}\n${upstream}${POLICY}`));
     return shop;
+  }
+
+  /** Saves the config whole. @param {(config: string) => string} edit */
+  save(edit) {
+    writeFileSync(`${this.config}.next`, edit(readFileSync(this.config, "utf8")));
+    renameSync(`${this.config}.next`, this.config);
+  }
+
+  /** Runs the command, and gives what it prints. @type {(...args: string[]) => Promise<string>} */
+  async run(...args) {
+    return (await promisify(execFile)(GUARD, [...args, "--config", this.config])).stdout.trim();
   }
 
   /** Starts `serve` or `console`, and gives the console's sign-in link. @param {string} command */
   async start(command) {
-    const guard = spawn(GUARD, [command, "--config", this.config], { env: { ...process.env, USER: "operator" } });
+    const guard = spawn(GUARD, [command, "--config", this.config], { env: { ...process.env, USER: "operator", TZ: "UTC" } });
     const exited = once(guard, "exit");
     this.#cleanUps.push(() => (guard.kill("SIGKILL"), exited));
     let said = "";
@@ -89,7 +105,7 @@ export class Shop {
       const hear = (text) => (command === "serve" ? /\/mcp\/shop/ : /#token=\w+\n/).test((said += text)) && resolve();
       [guard.stdout, guard.stderr].forEach((stream) => stream.on("data", hear));
     });
-    this.url = said.match(/http:\S+\/mcp\/shop/)?.[0];
+    this.url ??= said.match(/http:\S+\/mcp\/shop/)?.[0];
     if (command === "serve") said = readFileSync(join(this.folder, "mcp-guard.key.sign-in"), "utf8");
     return said.match(/http:\S+#token=\w+/)[0];
   }

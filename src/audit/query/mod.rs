@@ -28,6 +28,12 @@ pub struct Query {
     agent: Option<String>,
     server: Option<String>,
     tool: Option<String>,
+    /// Whether `tool` may also be `server:tool`.
+    may_name_server: bool,
+    /// The user behind the agent, or that there is none.
+    subject: Option<Option<String>>,
+    /// The duration and id of the last call on the page before, among the slowest.
+    faster_than: Option<(Micros, RecordId)>,
     status: Option<Status>,
     shadowed: bool,
     period: Option<Period>,
@@ -134,6 +140,25 @@ impl Query {
 
     fn starting_at(self, id: RecordId) -> Self {
         Self { from: self.from.max(Some(id)), ..self }
+    }
+}
+
+#[cfg(feature = "console")]
+impl Query {
+    /// Calls to the tool with this name, with or without `server:` in front.
+    pub(crate) fn tool_as_shown(self, tool: impl Into<String>) -> Self {
+        Self { may_name_server: true, ..self.tool(tool) }
+    }
+
+    /// Leaves out the tool calls of the agent's other users.
+    pub(crate) fn subject(self, subject: Option<String>) -> Self {
+        Self { subject: Some(subject), ..self }
+    }
+
+    /// The calls that follow this one among the slowest.
+    pub(crate) fn faster_than(self, call: &CallRecord) -> Self {
+        let duration = (call.duration_ms.unwrap_or_default() * 1000.0).round() as Micros;
+        Self { faster_than: Some((duration, call.id)), ..self }
     }
 }
 

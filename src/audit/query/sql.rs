@@ -3,6 +3,7 @@
 //! one of them, and reads only the rows that it returns.
 
 use sea_orm::{DbBackend, Statement, Value};
+use serde_json::json;
 
 use super::{Query, Sort};
 use crate::audit::record::SHADOWED;
@@ -69,12 +70,27 @@ impl Search<'_> {
         let (id, index, mut conditions) =
             if self.needs_outcome() { self.among_outcomes(among) } else { self.among_calls() };
         let mut values = Vec::new();
-        for (column, name) in [("tool", &query.tool), ("agent", &query.agent), ("server", &query.server)] {
-            let Some(name) = name else { continue };
-            values.push(fitted(name, LONGEST_NAME).into_owned().into());
-            let place = if self.backend == DbBackend::Postgres { format!("${}", values.len()) } else { "?".into() };
-            conditions.push(format!("{column} = {place}"));
-        }
+        let mut bind = |text: &str| {
+            values.push(text.into());
+            if self.backend == DbBackend::Postgres { format!("${}", values.len()) } else { "?".into() }
+        };
+        let mut is = |column: &str, name: &str| format!("{column} = {}", bind(&fitted(name, LONGEST_NAME)));
+        conditions.extend(query.tool.as_deref().map(|name| match name.split_once(':') {
+            Some((server, tool)) if query.may_name_server => {
+                format!("({} OR ({} AND {}))", is("tool", name), is("server", server), is("tool", tool))
+            }
+            _ => is("tool", name),
+        }));
+        conditions.extend(query.agent.as_deref().map(|name| is("agent", name)));
+        conditions.extend(query.server.as_deref().map(|name| is("server", name)));
+        // A subject has no column. It starts the body of a tool call, and a method starts that of any other.
+        conditions.extend(query.subject.as_ref().map(|subject| {
+            let (relation, value) =
+                subject.as_deref().map_or(("<>", String::new()), |name| ("=", json!(name).to_string()));
+            let start = format!(r#"{{"subject":{value}"#);
+            let (length, start, method) = (start.chars().count(), bind(&start), bind(r#"{"method":"#));
+            format!("(SUBSTR(body, 1, {length}) {relation} {start} OR SUBSTR(body, 1, 10) = {method})")
+        }));
         let from = query.from.max(query.period.and_then(|period| period.start(self.now)));
         conditions.extend(from.map(|from| format!("{id} >= {}", from.0)));
         conditions.extend(query.below.map(|below| format!("{id} < {}", below.0)));
@@ -104,6 +120,9 @@ impl Search<'_> {
         conditions.extend(self.query.shadowed.then(|| {
             let calls = self.table("calls");
             format!("call_id IN (SELECT id FROM {calls} WHERE kind = {} AND status = '{SHADOWED}')", kind::CALL)
+        }));
+        conditions.extend(self.query.faster_than.map(|(duration, call)| {
+            format!("duration_us <= {duration} AND (duration_us < {duration} OR call_id < {})", call.0)
         }));
         conditions.extend((among == Among::Slow).then(|| format!("duration_us >= {SLOW}")));
         ("call_id", if among == Among::Slow { "slow" } else { "outcomes" }, conditions)

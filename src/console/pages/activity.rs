@@ -1,14 +1,15 @@
-//! What has happened: the overview, calls and events.
+//! What has happened: the overview and calls.
+
+use std::collections::HashMap;
 
 use askama::Template;
 use axum::extract::{Query, State};
 use http::Uri;
-use serde_json::Value;
 use strum::IntoEnumIterator;
 
 use super::{Frame, render};
 use crate::audit::{CallRecord, Event, RecordId, Status};
-use crate::console::api::{By, EVENTS, Filters, Id, Older, Within, filled_in};
+use crate::console::api::{By, Filters, Id, Within, filled_in};
 use crate::console::chart::Chart;
 use crate::console::gate::Answer;
 use crate::console::views::{Overview, Period, Range, Search, Timeline};
@@ -20,6 +21,8 @@ use crate::guard::operator::Replayed;
 struct OverviewPage<'a> {
     frame: &'a Frame,
     view: &'a Overview,
+    /// The timeline's filter for the time that is shown.
+    shown: String,
     drifting_guards: usize,
     outcomes: Chart<'a>,
     latency: Chart<'a>,
@@ -29,7 +32,8 @@ pub(super) async fn overview(frame: Frame, within: Query<Within>) -> Answer {
     let view = &frame.guard.overview(within.range).await?;
     let (outcomes, latency) = (Chart::outcomes(&view.bars), Chart::latency(&view.bars));
     let drifting_guards = frame.guard.policy_drift().await?.len();
-    frame.show(OverviewPage { frame: &frame, view, drifting_guards, outcomes, latency })
+    let shown = format!("since={}&until={}", view.whole.since, view.whole.until);
+    frame.show(OverviewPage { frame: &frame, view, shown, drifting_guards, outcomes, latency })
 }
 
 #[derive(Template)]
@@ -38,6 +42,7 @@ struct CallsPage<'a> {
     frame: &'a Frame,
     search: Search,
     page: Timeline,
+    answers: HashMap<String, Event>,
     /// The query that every page of this search shares.
     filters: String,
     agents: Vec<String>,
@@ -46,7 +51,8 @@ struct CallsPage<'a> {
 pub(super) async fn timeline(frame: Frame, uri: Uri, Filters(search): Filters) -> Answer {
     let (page, filters) = (frame.guard.timeline(&search).await?, filled_in(&uri, |name| name != "before"));
     let agents = frame.guard.config().settings().agents.keys().cloned().collect();
-    frame.show(CallsPage { frame: &frame, search, page, filters, agents })
+    let answers = frame.guard.answers_to(&page.calls).await?;
+    frame.show(CallsPage { frame: &frame, search, page, answers, filters, agents })
 }
 
 #[derive(Template)]
@@ -54,55 +60,31 @@ pub(super) async fn timeline(frame: Frame, uri: Uri, Filters(search): Filters) -
 struct CallPage<'a> {
     frame: &'a Frame,
     call: CallRecord,
+    answers: HashMap<String, Event>,
+    context: Option<String>,
 }
 
 pub(super) async fn call(frame: Frame, id: Id<RecordId>) -> Answer {
-    frame.show(CallPage { frame: &frame, call: frame.guard.call_with_trace(*id).await? })
+    let call = frame.guard.call_with_trace(*id).await?;
+    let answers = frame.guard.answers_to(std::slice::from_ref(&call)).await?;
+    frame.show(CallPage { frame: &frame, context: frame.guard.context_of(&call).await?, call, answers })
 }
 
 #[derive(Template)]
 #[template(path = "replayed.html", config = "src/console/askama.toml")]
 struct ReplayedPart {
     replayed: Replayed,
+    call: CallRecord,
 }
 
 pub(super) async fn replay(State(console): Shared, id: Id<RecordId>, by: By) -> Answer {
-    render(ReplayedPart { replayed: console.guard.replay(*id, None, &by).await? })
+    render(ReplayedPart { replayed: console.guard.replay(*id, None, &by).await?, call: console.guard.call(*id).await? })
 }
 
-#[derive(Template)]
-#[template(path = "events.html", config = "src/console/askama.toml")]
-struct EventsPage<'a> {
-    frame: &'a Frame,
-    next: Option<RecordId>,
-    events: Vec<Event>,
-}
-
-pub(super) async fn events(frame: Frame, older: Query<Older>) -> Answer {
-    let events = frame.guard.events(older.before, EVENTS).await?;
-    frame.show(EventsPage { frame: &frame, next: events.get(EVENTS as usize - 1).map(|last| last.id), events })
-}
-
-impl Event {
-    /// The page of what it happened to.
-    pub(super) fn link(&self) -> Option<String> {
-        match self.about.split_once(':')? {
-            ("ticket", ticket) => Some(format!("approvals/{}", show::url(ticket))),
-            ("tool", tool) => Some(format!("tools/{}", show::url(tool))),
-            ("context", id) => Some(format!("contexts/{}", show::url(id))),
-            _ => None,
-        }
-    }
-
-    /// The details that are set, with digests cut to their start.
-    pub(super) fn particulars(&self) -> Vec<(&str, String)> {
-        let shown = |value: &Value| match value.as_str() {
-            Some(digest) if digest.len() == 64 && hex::decode(digest).is_ok() => format!("{}…", &digest[..12]),
-            Some(text) => text.into(),
-            None => value.to_string(),
-        };
-        let details = self.detail.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
-        details.map(|(name, value)| (name.as_str(), shown(value))).collect()
+impl CallRecord {
+    /// What a person said to it, if it was held.
+    pub(super) fn answer_among<'a>(&self, answers: &'a HashMap<String, Event>) -> Option<&'a Event> {
+        answers.get(self.ticket.as_ref()?).filter(|_| self.status == Status::PendingApproval)
     }
 }
 

@@ -1,33 +1,46 @@
 //! What awaits a person: held calls, tool definitions and contexts.
 
+use std::collections::HashMap;
+
 use askama::Template;
+use axum::extract::Query;
 
 use super::Frame;
+use super::events::Particular;
 use crate::approvals::{Ticket, TicketState};
 use crate::audit::{CallRecord, Event};
-use crate::console::api::{EVENTS, Id};
+use crate::console::api::{CONTEXTS, Callers, EVENTS, Id};
 use crate::console::gate::Answer;
 use crate::console::show;
 use crate::console::views::Review;
 use crate::context::Context;
 use crate::guard::Guard;
 use crate::integrity::{PinnedTool, ToolDiff, ToolState};
+use crate::secrets::MARKER_PREFIX;
 
 const MOST_TICKETS: usize = 20;
 const MOST_TOOLS: usize = 1000;
-const MOST_CONTEXTS: usize = 200;
 /// A ticket with more bytes of arguments can be approved only on its own page, which shows them all.
 const LONGEST_IN_A_LIST: usize = 4000;
 
 struct Held {
     ticket: Ticket,
     earlier: Vec<CallRecord>,
+    answers: HashMap<String, Event>,
+    labellings: Vec<Event>,
     is_cut: bool,
 }
 
 impl Held {
     async fn new(ticket: Ticket, longest: usize, guard: &Guard) -> Answer<Self> {
-        Ok(Self { earlier: guard.calls_before(&ticket).await?, is_cut: ticket.arguments.get().len() > longest, ticket })
+        let (earlier, labellings) = (guard.calls_before(&ticket).await?, guard.labellings(&ticket).await?);
+        Ok(Self {
+            answers: guard.answers_to(&earlier).await?,
+            earlier,
+            labellings,
+            is_cut: ticket.arguments.get().len() > longest,
+            ticket,
+        })
     }
 }
 
@@ -104,15 +117,19 @@ pub(super) async fn review(frame: Frame) -> Answer {
 struct ContextsPage<'a> {
     frame: &'a Frame,
     contexts: Vec<Context>,
-    more: usize,
+    search: String,
+    is_first: bool,
+    /// The context that the next page follows.
+    next: Option<String>,
 }
 
-pub(super) async fn contexts(frame: Frame) -> Answer {
-    let mut contexts = frame.guard.contexts().await?;
-    let more = contexts.len().saturating_sub(MOST_CONTEXTS);
-    contexts.sort_by_key(|context| context.labels.is_empty());
-    contexts.truncate(MOST_CONTEXTS);
-    frame.show(ContextsPage { frame: &frame, contexts, more })
+pub(super) async fn contexts(frame: Frame, Query(Callers { search, after }): Query<Callers>) -> Answer {
+    let search = search.unwrap_or_default();
+    let mut contexts = frame.guard.search_contexts(&search, after.as_deref(), CONTEXTS + 1).await?;
+    let has_more = contexts.len() as u64 > CONTEXTS;
+    contexts.truncate(CONTEXTS as usize);
+    let next = contexts.last().filter(|_| has_more).map(|last| last.id.clone());
+    frame.show(ContextsPage { frame: &frame, contexts, search, is_first: after.is_none(), next })
 }
 
 #[derive(Template)]
@@ -132,5 +149,13 @@ impl PinnedTool {
     /// Its part of a URL.
     fn path(&self) -> String {
         show::url(format_args!("{}:{}", self.server, self.tool))
+    }
+}
+
+impl ToolDiff {
+    /// Whether a change could lie inside a mask. Secrets are not stored, so no diff can show one there.
+    fn may_hide_a_change(&self) -> bool {
+        let differs = self.tool.trusted_fingerprint.is_some() && self.tool.state != ToolState::Trusted;
+        differs && self.definition.get().contains(MARKER_PREFIX)
     }
 }

@@ -2,6 +2,7 @@
 
 mod activity;
 mod decisions;
+mod events;
 mod setup;
 
 use std::sync::Arc;
@@ -17,6 +18,7 @@ use http::request::Parts;
 
 use super::Console;
 use super::gate::{Answer, Operator, Place, Problem};
+use crate::clock::Micros;
 use crate::console::views::Attention;
 use crate::guard::Guard;
 use crate::settings::Mode;
@@ -28,7 +30,7 @@ pub(super) fn routes() -> Router<Arc<Console>> {
         .route("/calls", get(activity::timeline))
         .route("/calls/{id}", get(activity::call))
         .route("/calls/{id}/replay", post(activity::replay))
-        .route("/events", get(activity::events))
+        .route("/events", get(events::events))
         .route("/approvals", get(decisions::approvals))
         .route("/approvals/{id}", get(decisions::approval))
         .route("/tools", get(decisions::tools))
@@ -50,6 +52,7 @@ struct Frame {
     section: String,
     operator: String,
     attention: Attention,
+    newest_hold: Micros,
     version: String,
 }
 
@@ -71,7 +74,16 @@ impl FromRequestParts<Arc<Console>> for Frame {
             "review" => "tools".into(),
             first => first.into(),
         };
-        Ok(Self { attention: guard.attention().await.map_err(failed)?, guard, base, section, operator, version })
+        let newest_hold = guard.newest_hold().await.map_err(failed)?.unwrap_or_default();
+        Ok(Self {
+            attention: guard.attention().await.map_err(failed)?,
+            newest_hold,
+            guard,
+            base,
+            section,
+            operator,
+            version,
+        })
     }
 }
 

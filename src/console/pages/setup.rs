@@ -8,10 +8,10 @@ use serde_json::Value;
 use super::{Frame, render};
 use crate::console::api::{By, Sent, TokenWanted, WhatIf};
 use crate::console::gate::Answer;
-use crate::console::views::AgentView;
+use crate::console::views::{AgentView, TokenView};
 use crate::console::{Shared, show};
 use crate::guard::drift::Drift;
-use crate::identity::{IssuedToken, Token};
+use crate::identity::IssuedToken;
 use crate::policy::Decision;
 
 /// The policy's sections that hold tables, in the order in which they apply to a call.
@@ -23,12 +23,13 @@ const SECTIONS: [&str; 7] =
 struct AgentsPage<'a> {
     frame: &'a Frame,
     agents: Vec<AgentView>,
-    tokens: Vec<Token>,
+    tokens: Vec<TokenView>,
 }
 
 pub(super) async fn agents(frame: Frame) -> Answer {
-    let (agents, mut tokens) = (frame.guard.agents().await?, frame.guard.tokens().await?);
-    tokens.sort_by_key(|token| token.revoked_at.is_some());
+    let agents = frame.guard.agents().await?;
+    let mut tokens = frame.guard.token_views(&agents).await?;
+    tokens.sort_by_key(|token| !token.is_live());
     frame.show(AgentsPage { frame: &frame, agents, tokens })
 }
 
@@ -36,10 +37,14 @@ pub(super) async fn agents(frame: Frame) -> Answer {
 #[template(path = "issued.html", config = "src/console/askama.toml")]
 struct IssuedPart {
     issued: IssuedToken,
+    warnings: Vec<String>,
 }
 
 pub(super) async fn create_token(State(console): Shared, by: By, Sent(wanted): Sent<TokenWanted>) -> Answer {
-    render(IssuedPart { issued: wanted.create(&console.guard, &by).await? })
+    // Nothing may fail once the token is made, or its secret would be lost.
+    let agents = console.guard.agents().await?;
+    let issued = wanted.create(&console.guard, &by).await?;
+    render(IssuedPart { warnings: console.guard.token_view(issued.stored.clone(), &agents).warnings, issued })
 }
 
 #[derive(Template)]
@@ -93,10 +98,14 @@ struct RuleRow {
 #[template(path = "decided.html", config = "src/console/askama.toml")]
 struct DecidedPart {
     decision: Decision,
+    /// What limits and tickets would do to the call, which the verdict leaves out.
+    notes: Vec<String>,
 }
 
 pub(super) async fn check(State(console): Shared, Sent(call): Sent<WhatIf>) -> Answer {
-    render(DecidedPart { decision: call.decide(&console.guard).await? })
+    let (mut decision, mut notes) = (call.decide(&console.guard).await?, Vec::new());
+    decision.trace.retain(|step| step.strip_prefix("note: ").map(|note| notes.push(note.into())).is_none());
+    render(DecidedPart { decision, notes })
 }
 
 impl AgentView {

@@ -1,23 +1,27 @@
 //! What the console shows, in forms that cost the same however long the trail is.
 
+mod answers;
 mod overview;
 mod policy;
+mod sessions;
 mod timeline;
+mod tokens;
 
-use sea_orm::{EntityTrait, QueryOrder, QuerySelect};
+use sea_orm::{ColumnTrait, EntityTrait, QueryFilter, QueryOrder, QuerySelect};
 use serde::Serialize;
-use serde_json::json;
 
 pub(crate) use self::overview::{Bar, Overview, Range};
 pub(crate) use self::policy::AgentView;
 pub(crate) use self::timeline::{Period, Search, Timeline};
-use crate::audit::{About, NewEvent};
-use crate::clock::{self, SECOND};
+pub(crate) use self::tokens::TokenView;
+use crate::approvals::TicketState;
+use crate::clock::{self, Micros, SECOND};
 use crate::error::Result;
 use crate::guard::Guard;
 use crate::integrity::{PinnedTool, TOOLS_PER_PAGE, ToolDiff};
-use crate::key::{self, Digest};
+use crate::key;
 use crate::store::Topic;
+use crate::store::entities::approvals;
 use crate::store::entities::trail::{Column, Entity};
 
 /// What awaits a person.
@@ -43,6 +47,13 @@ impl Guard {
         Ok(Attention { approvals: self.count_pending().await?, tools })
     }
 
+    /// When the latest call that has no answer was held. It rises with each new hold, which a count need not.
+    pub(crate) async fn newest_hold(&self) -> Result<Option<Micros>> {
+        let pending = approvals::Entity::find().filter(approvals::Column::State.eq(TicketState::Pending.to_string()));
+        let times = pending.select_only().column(approvals::Column::CreatedAt);
+        Ok(times.order_by_desc(approvals::Column::CreatedAt).into_tuple().one(&self.store().read()).await?)
+    }
+
     pub(crate) async fn review(&self) -> Result<Review> {
         let (count, waiting) = self.find_tools(PinnedTool::awaits_review, TOOLS_PER_PAGE).await?;
         let (pins, mut tools) = (self.pins(), Vec::new());
@@ -66,16 +77,6 @@ impl Guard {
 
     pub(crate) fn now(&self) -> jiff::Timestamp {
         clock::timestamp(self.store().clock.now())
-    }
-
-    /// A seal that every replica makes alike.
-    pub(crate) fn seal_for_console(&self, purpose: &str, text: &str) -> Digest {
-        self.store().key.seal(&[b"console", purpose.as_bytes(), text.as_bytes()])
-    }
-
-    pub(crate) async fn record_sign_in(&self, by: &str) -> Result<()> {
-        let event = NewEvent::new("signed_in", About::Console, json!({}));
-        self.trail().record_event(event.by(&*self.operator_name(by)?)).await
     }
 
     /// Whether any operator has a token that works.

@@ -42,6 +42,8 @@ pub(crate) struct Bar {
     pub(crate) until: Timestamp,
     pub(crate) calls: u64,
     pub(crate) statuses: BTreeMap<Status, u64>,
+    /// Refusals besides these, which came too fast to get a record each.
+    pub(crate) unrecorded: u64,
     pub(crate) p50_ms: Option<f64>,
     pub(crate) p95_ms: Option<f64>,
     pub(crate) p99_ms: Option<f64>,
@@ -102,6 +104,7 @@ impl Bar {
             since: clock::timestamp(since),
             until: clock::timestamp(until),
             calls: tally.calls,
+            unrecorded: tally.unrecorded,
             statuses: Status::iter().map(|status| (status, count(status))).collect(),
             p50_ms,
             p95_ms,

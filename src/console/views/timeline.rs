@@ -1,11 +1,12 @@
+use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::approvals::Ticket;
-use crate::audit::{CallRecord, Query, RecordId, Status};
-use crate::error::Result;
+use crate::audit::{About, CallRecord, Event, Query, RecordId, Status};
+use crate::error::{Error, Result};
 use crate::guard::Guard;
 use crate::policy::Trace;
 
@@ -23,6 +24,8 @@ pub(crate) struct Search {
     pub(crate) tool: Option<String>,
     pub(crate) status: Option<Status>,
     pub(crate) period: Option<Period>,
+    /// When the period began where the operator is. Without it, the guard's time zone counts.
+    pub(crate) period_start: Option<Timestamp>,
     pub(crate) since: Option<Timestamp>,
     pub(crate) until: Option<Timestamp>,
     pub(crate) before: Option<RecordId>,
@@ -50,7 +53,7 @@ impl Guard {
     pub(crate) async fn timeline(&self, search: &Search) -> Result<Timeline> {
         let (query, started) = (search.query(), Instant::now());
         if search.slowest {
-            return Ok(Timeline { calls: self.calls(&query.slowest().limit(PAGE)).await?, next: None });
+            return self.slowest(query, search.before).await;
         }
         let until = search.until.map(|time| RecordId::first_at(time.as_microsecond()));
         let mut page = Timeline { calls: Vec::new(), next: search.before.into_iter().chain(until).min() };
@@ -71,14 +74,45 @@ impl Guard {
         }
     }
 
+    async fn slowest(&self, mut query: Query, after: Option<RecordId>) -> Result<Timeline> {
+        if let Some(last) = after {
+            query = query.faster_than(&self.call(last).await?);
+        }
+        let mut calls = self.calls(&query.slowest().limit(PAGE + 1)).await?;
+        let has_more = calls.len() as u64 > PAGE;
+        calls.truncate(PAGE as usize);
+        Ok(Timeline { next: calls.last().filter(|_| has_more).map(|call| call.id), calls })
+    }
+
+    /// The last answer to each of these calls that was held, by its ticket. A call's own record never changes.
+    pub(crate) async fn answers_to(&self, calls: &[CallRecord]) -> Result<HashMap<String, Event>> {
+        let mut answers = HashMap::new();
+        let held = calls.iter().filter(|call| call.status == Status::PendingApproval);
+        for ticket in HashSet::<&String>::from_iter(held.filter_map(|call| call.ticket.as_ref())) {
+            let events = self.trail().events(Some(&About::Ticket(ticket).to_string()), None, PAGE).await?;
+            let answer = events.into_iter().find(|event| matches!(&*event.kind, "approved" | "rejected"));
+            answers.extend(answer.map(|answer| (ticket.clone(), answer)));
+        }
+        Ok(answers)
+    }
+
+    /// The events that gave a ticket's caller the labels that it has now, newest first.
+    pub(crate) async fn labellings(&self, ticket: &Ticket) -> Result<Vec<Event>> {
+        let history = match self.context_history(&ticket.context, 5).await {
+            Err(Error::NotFound(_)) => Vec::new(),
+            history => history?,
+        };
+        Ok(history.into_iter().take_while(|event| event.kind == "label_added").collect())
+    }
+
     /// The last few calls that a ticket's caller made before it was held, newest first.
     pub(crate) async fn calls_before(&self, ticket: &Ticket) -> Result<Vec<CallRecord>> {
-        // Other users of the agent are among these, and so are unidentified callers' if it has none.
-        let looked_at = if ticket.agent.is_some() && ticket.subject.is_none() { 10 } else { 100 };
+        // Others' calls can be among these: of prompts and resources, and of agents if this caller has none.
+        let looked_at = if ticket.agent.is_some() { 20 } else { 100 };
         let held = RecordId::first_at(ticket.created_at.as_microsecond());
         let floor = self.trail().call_back_from(Some(held), CALLS_PER_LOOK / 5).await?;
         let query = floor.into_iter().fold(Query::new().before(held), Query::after);
-        let query = ticket.agent.iter().fold(query, Query::agent);
+        let query = ticket.agent.iter().fold(query, Query::agent).subject(ticket.subject.clone());
         let calls = self.trail().calls(&query.limit(looked_at)).await?.into_iter();
         Ok(calls.filter(|call| (&call.agent, &call.subject) == (&ticket.agent, &ticket.subject)).take(5).collect())
     }
@@ -96,14 +130,15 @@ impl Guard {
 
 impl Search {
     fn query(&self) -> Query {
-        let mut query = match self.period {
-            Some(Period::Today) => Query::new().today(),
-            Some(Period::ThisWeek) => Query::new().this_week(),
-            None => Query::new(),
+        let mut query = match (self.period, self.period_start) {
+            (Some(_), Some(start)) => Query::new().since(start),
+            (Some(Period::Today), None) => Query::new().today(),
+            (Some(Period::ThisWeek), None) => Query::new().this_week(),
+            (None, _) => Query::new(),
         };
         query = self.agent.iter().fold(query, Query::agent);
         query = self.server.iter().fold(query, Query::server);
-        query = self.tool.iter().fold(query, Query::tool);
+        query = self.tool.iter().fold(query, Query::tool_as_shown);
         query = self.status.into_iter().fold(query, Query::status);
         query = self.since.into_iter().fold(query, Query::since);
         query = self.until.into_iter().fold(query, Query::until);

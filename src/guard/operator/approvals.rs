@@ -44,15 +44,22 @@ impl Guard {
 
     /// Lets the held call run once, when it comes again or at once if it is waiting.
     pub async fn approve(&self, ticket: &str, by: &str, reason: Option<&str>) -> Result<Ticket> {
-        self.answer(ticket, TicketState::Approved, by, reason).await
+        self.answer(ticket, (None, TicketState::Approved), by, reason).await
     }
 
     /// Refuses the held call, and has the agent told the reason. It also withdraws an approval that is not yet used.
     pub async fn reject(&self, ticket: &str, by: &str, reason: Option<&str>) -> Result<Ticket> {
-        self.answer(ticket, TicketState::Rejected, by, reason).await
+        self.answer(ticket, (None, TicketState::Rejected), by, reason).await
     }
 
-    async fn answer(&self, ticket: &str, answer: TicketState, by: &str, reason: Option<&str>) -> Result<Ticket> {
+    /// `answer` is the state that the person saw, if that is known, and the one that they want.
+    pub(crate) async fn answer(
+        &self,
+        ticket: &str,
+        answer: (Option<TicketState>, TicketState),
+        by: &str,
+        reason: Option<&str>,
+    ) -> Result<Ticket> {
         let note = reason.and_then(|reason| self.operator_text(reason, LONGEST_NOTE));
         self.approvals().answer(ticket, answer, &self.operator_name(by)?, note.as_deref()).await
     }

@@ -11,6 +11,18 @@ impl Guard {
         self.0.contexts.list(self.lapse(&self.config())).await
     }
 
+    /// One page of those that have `text` in a name or a label.
+    #[cfg(feature = "console")]
+    pub(crate) async fn search_contexts(&self, text: &str, after: Option<&str>, most: u64) -> Result<Vec<Context>> {
+        self.0.contexts.search(text.trim(), after, most, self.lapse(&self.config())).await
+    }
+
+    /// The id of the context of a call's caller.
+    #[cfg(feature = "console")]
+    pub(crate) async fn context_of(&self, call: &crate::audit::CallRecord) -> Result<Option<String>> {
+        self.0.contexts.id_of(call.agent.as_deref(), call.subject.as_deref()).await
+    }
+
     /// One caller's labels.
     pub async fn context(&self, id: &str) -> Result<Context> {
         self.0.contexts.get(id, self.lapse(&self.config())).await

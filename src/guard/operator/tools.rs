@@ -3,7 +3,7 @@ use futures_util::{Stream, TryStreamExt, stream};
 use crate::audit::{About, Event};
 use crate::error::{Error, Result};
 use crate::guard::Guard;
-use crate::integrity::{Answer, Cursor, Forgetting, PinnedTool, Review, ToolDiff};
+use crate::integrity::{Answer, Cursor, Forgetting, PinnedTool, Review, Seen, ToolDiff};
 use crate::store;
 
 /// # Tool integrity
@@ -48,12 +48,12 @@ impl Guard {
 
     /// Trusts the definition with this fingerprint, which must still be the tool's latest.
     pub async fn trust_tool(&self, tool: &str, fingerprint: &str, by: &str) -> Result<PinnedTool> {
-        self.answer_for_tool(tool, fingerprint, Answer::Trust, by).await
+        self.answer_for_tool(tool, Seen { fingerprint, state: None }, Answer::Trust, by).await
     }
 
     /// Rejects the definition with this fingerprint. It stays quarantined, and no longer awaits review.
     pub async fn reject_tool(&self, tool: &str, fingerprint: &str, by: &str) -> Result<PinnedTool> {
-        self.answer_for_tool(tool, fingerprint, Answer::Reject, by).await
+        self.answer_for_tool(tool, Seen { fingerprint, state: None }, Answer::Reject, by).await
     }
 
     /// Trusts all the tools that await review, on every server or on one, given their [`PinnedTool::set_digest`].
@@ -87,9 +87,15 @@ impl Guard {
         Forgetting { store: self.store(), trail: self.trail(), server }
     }
 
-    async fn answer_for_tool(&self, tool: &str, fingerprint: &str, answer: Answer, by: &str) -> Result<PinnedTool> {
+    pub(crate) async fn answer_for_tool(
+        &self,
+        tool: &str,
+        seen: Seen<'_>,
+        answer: Answer,
+        by: &str,
+    ) -> Result<PinnedTool> {
         let (PinnedTool { server, tool, .. }, by) = (self.find_tool(tool).await?, self.operator_name(by)?);
-        self.pins().answer((&server, &tool), fingerprint, answer, &by).await
+        self.pins().answer((&server, &tool), seen, answer, &by).await
     }
 
     pub(super) async fn find_tool(&self, name: &str) -> Result<PinnedTool> {

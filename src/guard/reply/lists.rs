@@ -49,6 +49,10 @@ impl Lists<'_> {
             let (listed, view) = (view::tools_in(result, self.exchange), self.exchange.server.views.of(self.exchange));
             let is_last = result.get_str("nextCursor").is_none();
             let observed = Viewer::Client(&view, self.asked).observe(&listed, is_last, self.exchange).await?;
+            if is_last && self.exchange.purpose == Purpose::FirstTools {
+                let Exchange { server, caller, config, .. } = self.exchange;
+                server.catalogue.note_removals(caller.id(), std::slice::from_ref(&observed.page), config).await?;
+            }
             let mut names = listed.iter().map(|(name, _)| name.as_deref());
             edits.retain_items(tools, |_| {
                 let Some(name) = names.next().flatten().filter(|_| !shows_all) else { return shows_all };

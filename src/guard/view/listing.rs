@@ -130,6 +130,7 @@ async fn list_for(
     let pages = read_pages(&lister, Viewer::Guard(&view), exchange).await?;
     // No tools, and so the end of the first use.
     Viewer::Guard(&view).observe(&[], true, exchange).await?;
+    exchange.server.catalogue.note_removals(exchange.caller.id(), &pages, &exchange.config).await?;
     [&*view].into_iter().chain(common).for_each(|view| view.show_whole(&pages, asked));
     *last_listed = Some(asked);
     Ok(pages.iter().rev().find_map(|page| page.get(tool)).cloned())

@@ -81,6 +81,7 @@ fn sighting<'a>(definitions: &'a [(&'a str, Json<'a>)], baseline: Baseline, exch
     let is_recorded = exchange.config.policy().integrity_mode(exchange.server.is_upstream) != IntegrityMode::Disabled;
     Sighting {
         definitions,
+        caller: exchange.caller.id(),
         era: exchange.era,
         baseline,
         is_last: true,

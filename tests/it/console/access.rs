@@ -177,3 +177,24 @@ async fn behind_a_proxy_links_and_the_cookie_follow_the_public_url() {
     let cookie = answer.headers["set-cookie"].to_str().unwrap();
     assert!(cookie.contains("; Path=/admin;") && cookie.ends_with("; Secure"), "{cookie}");
 }
+
+#[tokio::test]
+async fn signing_out_or_in_again_ends_that_session_on_every_replica_and_no_other() {
+    let scene = Scene::new().await;
+    let (other, _) = sign_in(&scene.stranger, &scene.token).await;
+    let mut at_replica = visitor(Console::new(scene.rig.another().await.guard));
+    for path in ["/sign-out", "/sign-in"] {
+        let (browser, key) = sign_in(&scene.stranger, &scene.token).await;
+        at_replica.headers = browser.clone().header("x-console-key", &key).headers;
+        assert_eq!(post(&browser, path, json!({ "token": scene.token })).await.status, 200);
+        scene.assert_gets_nothing(&at_replica, 401).await;
+    }
+    assert_eq!(get(&other, "/").await.status, 200);
+}
+
+#[tokio::test]
+async fn a_page_that_shows_another_operator_changes_nothing() {
+    let scene = Scene::new().await;
+    scene.assert_gets_nothing(&scene.ana.clone().header("x-console-operator", "ben"), 412).await;
+    assert_eq!(get(&scene.ana.clone().header("x-console-operator", "%61na"), "/").await.status, 200);
+}

@@ -71,3 +71,55 @@ async fn the_policy_shows_no_credential() {
         );
     }
 }
+
+#[tokio::test]
+async fn an_answer_to_a_ticket_in_another_state_than_was_seen_changes_nothing() {
+    let Scene { rig, ana, ticket, .. } = Scene::new().await;
+    let reject = format!("/api/approvals/{ticket}/reject");
+    rig.guard.approve(&ticket, "ben", Some("fine; see `x`")).await.unwrap();
+    let late = post(&ana, &reject, json!({ "state": "pending" })).await;
+    assert!(late.status == 409 && late.text.contains("by ben, who approved it (fine; see `x`)"), "{late:?}");
+    assert_eq!(rig.guard.ticket(&ticket).await.unwrap().state.to_string(), "approved");
+    assert_eq!(post(&ana, &reject, json!({ "state": "approved" })).await.message["state"], "rejected");
+}
+
+#[tokio::test]
+async fn an_answer_for_a_tool_in_another_state_than_was_seen_changes_nothing() {
+    let Scene { rig, ana, fingerprint, .. } = Scene::new().await;
+    let seen = |state| json!({ "fingerprint": fingerprint, "state": state });
+    rig.guard.reject_tool("added", &fingerprint, "ben").await.unwrap();
+    let late = post(&ana, "/api/tools/added/trust", seen("new")).await;
+    assert!(late.status == 409 && late.text.contains("ben has rejected default:added"), "{late:?}");
+    assert_eq!((rig.agent("a").call("added", json!({})).await.code(), rig.server.runs()), ("quarantined", 1));
+    assert_eq!(post(&ana, "/api/tools/added/trust", seen("rejected")).await.message["state"], "trusted");
+}
+
+#[tokio::test]
+async fn no_error_cites_a_command() {
+    let Scene { ana, .. } = Scene::new().await;
+    for path in ["/api/approvals/x", "/api/tools/x", "/api/contexts/x", "/api/contexts?after=x"] {
+        let answer = get(&ana, path).await;
+        assert!(answer.status == 404 && !answer.text.contains('`'), "{answer:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_token_that_cannot_work_says_why_and_one_with_an_empty_ability_is_not_made() {
+    let Scene { rig, ana, .. } = Scene::new().await;
+    assert_eq!(post(&ana, "/api/tokens", json!({ "agent": "a", "abilities": [" ,"] })).await.status, 400);
+    for wanted in [
+        json!({ "agent": "a", "abilities": ["re*", "dorp"] }),
+        json!({ "agent": "a", "expires": "1h" }),
+        json!({ "agent": "reader" }),
+    ] {
+        rig.clock.advance(1);
+        post(&ana, "/api/tokens", wanted).await;
+    }
+    rig.clock.advance(3600);
+    rig.save(&CONFIG.replace("agents.reader", "agents.other"));
+    rig.guard.reload().await.unwrap();
+    let tokens = get(&ana, "/api/tokens").await.message;
+    let marks =
+        tokens.as_array().unwrap().iter().map(|it| json!([it["state"], it["warnings"].as_array().unwrap().len()]));
+    assert_eq!(Value::from_iter(marks), json!([["live", 0], ["live", 1], ["expired", 0], ["agent_gone", 0]]));
+}

@@ -3,6 +3,7 @@
 mod access;
 mod actions;
 mod databases;
+mod figures;
 mod pages;
 
 use axum::Router;
