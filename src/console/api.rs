@@ -2,6 +2,7 @@
 
 use std::future::ready;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::body::{Body, Bytes};
 use axum::extract::{FromRequest, FromRequestParts, Path, Query, Request, State};
@@ -20,7 +21,7 @@ use url::form_urlencoded;
 
 use super::gate::{Answer, Operator, Problem};
 use super::{Console, Shared};
-use crate::approvals::TicketState;
+use crate::approvals::{NewGrant, TicketState};
 use crate::audit::RecordId;
 use crate::console::views::{Range, Search};
 use crate::error::{Error, Result};
@@ -49,6 +50,10 @@ pub(super) fn routes() -> Router<Arc<Console>> {
         .route("/approvals/{id}", get(async |c: Shared, id: Id| reply(c.guard.ticket(&id).await?)))
         .route("/approvals/{id}/approve", post(approve))
         .route("/approvals/{id}/reject", post(reject))
+        .route("/approvals/{id}/reveal", post(reveal))
+        .route("/unused-approvals", get(async |c: Shared| reply(c.guard.unused_approvals().await?)))
+        .route("/grants", get(async |c: Shared| reply(c.guard.grants().await?)))
+        .route("/grants/{id}/revoke", post(revoke_grant))
         .route("/tools", get(async |c: Shared| reply_in_pages(c.guard.tool_pages()).await))
         .route("/tools/{id}", get(async |c: Shared, id: Id| reply(c.guard.tool_diff(&id).await?)))
         .route("/tools/{id}/history", get(async |c: Shared, id: Id| reply(c.guard.tool_history(&id, EVENTS).await?)))
@@ -127,6 +132,20 @@ struct Note {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
+struct Approval {
+    state: Option<TicketState>,
+    reason: Option<String>,
+    #[serde(rename = "for")]
+    length: Option<Span>,
+    calls: Option<u32>,
+    #[serde(default)]
+    paths: Vec<String>,
+    #[serde(default)]
+    other_tools: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 struct Reviewed {
     fingerprint: String,
     state: Option<ToolState>,
@@ -171,9 +190,23 @@ async fn pending(State(console): Shared, Query(Later { after }): Query<Later>) -
     })
 }
 
-async fn approve(State(console): Shared, ticket: Id, by: By, Sent(note): Sent<Note>) -> Answer {
-    let outcome = console.guard.answer(&ticket, (note.state, TicketState::Approved), &by, note.reason.as_deref()).await;
-    reply(console.guard.explaining(&ticket, outcome).await?)
+async fn approve(State(console): Shared, ticket: Id, by: By, Sent(approval): Sent<Approval>) -> Answer {
+    let (guard, reason) = (&console.guard, approval.reason.as_deref());
+    match approval.grant()? {
+        Some(grant) => reply(guard.explaining(&ticket, guard.grant(&ticket, grant, &by, reason).await).await?),
+        None => {
+            let outcome = guard.answer(&ticket, (approval.state, TicketState::Approved), &by, reason).await;
+            reply(guard.explaining(&ticket, outcome).await?)
+        }
+    }
+}
+
+async fn reveal(State(console): Shared, ticket: Id, by: By) -> Answer {
+    reply(console.guard.reveal(&ticket, &by).await?)
+}
+
+async fn revoke_grant(State(console): Shared, id: Id, by: By) -> Answer {
+    reply(console.guard.revoke_grant(&id, &by).await?)
 }
 
 async fn reject(State(console): Shared, ticket: Id, by: By, Sent(note): Sent<Note>) -> Answer {
@@ -220,6 +253,19 @@ async fn revoke_token(State(console): Shared, id: Id, by: By) -> Answer {
     reply(console.guard.revoke_token(&id, &by).await?)
 }
 
+impl Approval {
+    /// `None` if it is for this call alone.
+    fn grant(&self) -> Answer<Option<NewGrant>> {
+        let Some(length) = self.length else {
+            let has_terms = self.calls.is_some() || !self.paths.is_empty() || self.other_tools;
+            return if has_terms { Err(Problem::invalid("calls, paths and other_tools need `for`")) } else { Ok(None) };
+        };
+        let grant = self.calls.into_iter().fold(NewGrant::lasting(length_of(length, "for")?), NewGrant::calls);
+        let grant = self.paths.iter().fold(grant, NewGrant::path);
+        Ok(Some(if self.other_tools { grant.other_tools() } else { grant }))
+    }
+}
+
 impl Reviewed {
     fn as_seen(&self) -> Seen<'_> {
         Seen { fingerprint: &self.fingerprint, state: self.state }
@@ -231,9 +277,7 @@ impl TokenWanted {
         let token = self.name.into_iter().fold(NewToken::for_agent(self.agent), NewToken::name);
         let mut token = self.abilities.into_iter().fold(token, NewToken::ability);
         if let Some(span) = self.expires {
-            let lifetime = span.to_duration(SpanRelativeTo::days_are_24_hours()).ok().filter(|time| time.is_positive());
-            let lifetime = lifetime.ok_or_else(|| Problem::invalid("expires: give a length such as 12h or 30d"))?;
-            token = token.expires_in(lifetime.unsigned_abs());
+            token = token.expires_in(length_of(span, "expires")?);
         }
         Ok(guard.create_token(token, by).await?)
     }
@@ -264,6 +308,11 @@ impl<S: Sync> FromRequestParts<S> for Filters {
         let uri = format!("/?{}", filled_in(&head.uri, |_| true)).parse().map_err(Problem::invalid)?;
         Query::try_from_uri(&uri).map(|Query(search)| Self(search)).map_err(|error| Problem::invalid(error.body_text()))
     }
+}
+
+fn length_of(span: Span, field: &str) -> Answer<Duration> {
+    let length = span.to_duration(SpanRelativeTo::days_are_24_hours()).ok().filter(|time| time.is_positive());
+    Ok(length.ok_or_else(|| Problem::invalid(format!("{field}: give a length such as 15m or 30d")))?.unsigned_abs())
 }
 
 /// The wanted fields of a query that have a value.

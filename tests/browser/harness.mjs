@@ -34,6 +34,12 @@ tools = ["orders.refund"]
 when = "args.amount > 100"
 decision = "require_approval"
 
+[[rules]]
+id = "files"
+description = "Changes to files need a person."
+tools = ["edit_file", "write_file"]
+decision = "require_approval"
+
 [context_guard]
 tools."tickets.read".adds_on_result = ["untrusted_content"]
 tools."email.send".effects = ["external_communication"]
@@ -60,6 +66,8 @@ export class Shop {
     "orders.refund": "Pays money back to the customer.",
     "orders.delete": "Deletes an order for good.",
     "tickets.read": "Shows what a customer wrote.",
+    "edit_file": "Replaces text in a file.",
+    "write_file": "Writes a file.",
     "email.send": "Sends an email.",
   };
   /** @type {string[]} The tools that have run. */

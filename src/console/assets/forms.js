@@ -15,6 +15,7 @@ function jsonOf({ name, value, dataset }) {
   }
   // Separators alone are sent as they are, and refused. An empty list would mean everything.
   if (dataset.as === "list") return JSON.stringify(value.match(/[^\s,]+/g) ?? [value]);
+  if (dataset.as === "lines") return JSON.stringify(value.split("\n").filter((line) => line.trim()));
   if (dataset.as !== "json") return JSON.stringify(value);
   try {
     JSON.parse(value);
@@ -25,10 +26,11 @@ function jsonOf({ name, value, dataset }) {
   return value;
 }
 
-/** @type {(form: HTMLFormElement) => string} */
-function bodyOf(form) {
+/** The fields of a fieldset go only with its own button. @type {(form: HTMLFormElement, button: HTMLElement | null) => string} */
+function bodyOf(form, button) {
   const isSet = (field) => field.name && field.value.trim() && (field.type !== "checkbox" || field.checked);
-  return `{${[...form.elements].filter(isSet).map((field) => `"${field.name}":${jsonOf(field)}`).join(",")}}`;
+  const fields = [...form.elements].filter((field) => field.closest("fieldset")?.contains(button) ?? true);
+  return `{${fields.filter(isSet).map((field) => `"${field.name}":${jsonOf(field)}`).join(",")}}`;
 }
 
 /** Shows how things stand after an answer, and warns if that has brought in a definition that was not read. */
@@ -45,7 +47,7 @@ async function catchUp() {
 
 /** @type {(form: HTMLFormElement, button: HTMLElement | null) => Promise<void>} */
 async function send(form, button) {
-  const [path, body] = [button?.getAttribute("formaction") ?? form.getAttribute("action"), bodyOf(form)];
+  const [path, body] = [button?.getAttribute("formaction") ?? form.getAttribute("action"), bodyOf(form, button)];
   const response = await post(path, body).catch(() => Response.error());
   if (response.status === 401 && isSignedIn) {
     // The session has ended, or this browser has lost its key.

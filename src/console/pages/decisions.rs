@@ -1,76 +1,20 @@
-//! What awaits a person: held calls, tool definitions and contexts.
-
-use std::collections::HashMap;
+//! What awaits a person: tool definitions and contexts.
 
 use askama::Template;
 use axum::extract::Query;
 
 use super::Frame;
 use super::events::Particular;
-use crate::approvals::{Ticket, TicketState};
-use crate::audit::{CallRecord, Event};
+use crate::audit::Event;
 use crate::console::api::{CONTEXTS, Callers, EVENTS, Id};
 use crate::console::gate::Answer;
 use crate::console::show;
 use crate::console::views::Review;
 use crate::context::Context;
-use crate::guard::Guard;
 use crate::integrity::{PinnedTool, ToolDiff, ToolState};
 use crate::secrets::MARKER_PREFIX;
 
-const MOST_TICKETS: usize = 20;
 const MOST_TOOLS: usize = 1000;
-/// A ticket with more bytes of arguments can be approved only on its own page, which shows them all.
-const LONGEST_IN_A_LIST: usize = 4000;
-
-struct Held {
-    ticket: Ticket,
-    earlier: Vec<CallRecord>,
-    answers: HashMap<String, Event>,
-    labellings: Vec<Event>,
-    is_cut: bool,
-}
-
-impl Held {
-    async fn new(ticket: Ticket, longest: usize, guard: &Guard) -> Answer<Self> {
-        let (earlier, labellings) = (guard.calls_before(&ticket).await?, guard.labellings(&ticket).await?);
-        Ok(Self {
-            answers: guard.answers_to(&earlier).await?,
-            earlier,
-            labellings,
-            is_cut: ticket.arguments.get().len() > longest,
-            ticket,
-        })
-    }
-}
-
-#[derive(Template)]
-#[template(path = "approvals.html", config = "src/console/askama.toml")]
-struct ApprovalsPage<'a> {
-    frame: &'a Frame,
-    shown: Vec<Held>,
-    more: Vec<Ticket>,
-}
-
-pub(super) async fn approvals(frame: Frame) -> Answer {
-    let (mut pending, mut shown) = (frame.guard.pending().await?.into_iter(), Vec::new());
-    for ticket in pending.by_ref().take(MOST_TICKETS) {
-        shown.push(Held::new(ticket, LONGEST_IN_A_LIST, &frame.guard).await?);
-    }
-    frame.show(ApprovalsPage { frame: &frame, shown, more: pending.collect() })
-}
-
-#[derive(Template)]
-#[template(path = "approval.html", config = "src/console/askama.toml")]
-struct ApprovalPage<'a> {
-    frame: &'a Frame,
-    held: Held,
-}
-
-pub(super) async fn approval(frame: Frame, ticket: Id) -> Answer {
-    let held = Held::new(frame.guard.ticket(&ticket).await?, usize::MAX, &frame.guard).await?;
-    frame.show(ApprovalPage { frame: &frame, held })
-}
 
 #[derive(Template)]
 #[template(path = "tools.html", config = "src/console/askama.toml")]

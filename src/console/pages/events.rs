@@ -50,6 +50,7 @@ impl Event {
             ("tool", tool) => Some(format!("tools/{}", show::url(tool))),
             ("context", id) => Some(format!("contexts/{}", show::url(id))),
             ("token", id) => Some(format!("agents#token-{}", show::url(id))),
+            ("grant", _) => Some(format!("events?about={}", show::url(&self.about))),
             _ => None,
         }
     }

@@ -1,6 +1,7 @@
 //! The pages. A GET changes nothing. The few POSTs here do what the API does, and answer with a piece of a page.
 
 mod activity;
+mod approvals;
 mod decisions;
 mod events;
 mod setup;
@@ -31,8 +32,9 @@ pub(super) fn routes() -> Router<Arc<Console>> {
         .route("/calls/{id}", get(activity::call))
         .route("/calls/{id}/replay", post(activity::replay))
         .route("/events", get(events::events))
-        .route("/approvals", get(decisions::approvals))
-        .route("/approvals/{id}", get(decisions::approval))
+        .route("/approvals", get(approvals::list))
+        .route("/approvals/{id}", get(approvals::one))
+        .route("/approvals/{id}/reveal", post(approvals::reveal))
         .route("/tools", get(decisions::tools))
         .route("/tools/{id}", get(decisions::tool))
         .route("/review", get(decisions::review))

@@ -13,6 +13,7 @@ impl Guard {
         let Ticket { ticket, state, decided_by, note, .. } = self.ticket(ticket).await?;
         let (how, since) = match state {
             TicketState::Approved => ("approved", ""),
+            TicketState::Granted => ("approved", ", with a grant"),
             TicketState::Used => ("approved", ", and the call has run"),
             TicketState::Rejected => ("rejected", ""),
             TicketState::Pending | TicketState::Expired => return Err(Error::Conflict(conflict)),

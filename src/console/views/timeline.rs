@@ -2,6 +2,7 @@ use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
+use sea_orm::{ColumnTrait, EntityTrait, QueryFilter, QuerySelect};
 use serde::{Deserialize, Serialize};
 
 use crate::approvals::Ticket;
@@ -9,6 +10,7 @@ use crate::audit::{About, CallRecord, Event, Query, RecordId, Status};
 use crate::error::{Error, Result};
 use crate::guard::Guard;
 use crate::policy::Trace;
+use crate::store::entities::grants;
 
 const PAGE: u64 = 50;
 /// A search goes through this many calls at a time, until its time is up.
@@ -86,11 +88,16 @@ impl Guard {
 
     /// The last answer to each of these calls that was held, by its ticket. A call's own record never changes.
     pub(crate) async fn answers_to(&self, calls: &[CallRecord]) -> Result<HashMap<String, Event>> {
-        let mut answers = HashMap::new();
         let held = calls.iter().filter(|call| call.status == Status::PendingApproval);
-        for ticket in HashSet::<&String>::from_iter(held.filter_map(|call| call.ticket.as_ref())) {
-            let events = self.trail().events(Some(&About::Ticket(ticket).to_string()), None, PAGE).await?;
-            let answer = events.into_iter().find(|event| matches!(&*event.kind, "approved" | "rejected"));
+        let tickets = HashSet::<&String>::from_iter(held.filter_map(|call| call.ticket.as_ref()));
+        let grants = grants::Entity::find().filter(grants::Column::Ticket.is_in(tickets.iter().copied()));
+        let grants = grants.select_only().columns([grants::Column::Ticket, grants::Column::Id]);
+        let grants = HashMap::<String, String>::from_iter(grants.into_tuple().all(&self.store().read()).await?);
+        let mut answers = HashMap::new();
+        for ticket in tickets {
+            let about = grants.get(ticket).map_or(About::Ticket(ticket), |grant| About::Grant(grant)).to_string();
+            let mut events = self.trail().events(Some(&about), None, PAGE).await?.into_iter();
+            let answer = events.find(|event| matches!(&*event.kind, "approved" | "granted" | "rejected"));
             answers.extend(answer.map(|answer| (ticket.clone(), answer)));
         }
         Ok(answers)

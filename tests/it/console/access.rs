@@ -6,7 +6,10 @@ impl Scene {
     fn reads(&self) -> Vec<String> {
         let mut paths = self.pages();
         paths.extend(self.pages().iter().skip(1).map(|page| format!("/api{page}")));
-        paths.extend(["/api/attention", "/api/tokens", "/api/tools/added/history"].map(Into::into));
+        paths.extend(
+            ["/api/attention", "/api/tokens", "/api/grants", "/api/unused-approvals", "/api/tools/added/history"]
+                .map(Into::into),
+        );
         paths.push(format!("/api/contexts/{}/history", self.context));
         paths
     }
@@ -15,6 +18,8 @@ impl Scene {
         let Self { call, ticket, context, fingerprint, token_id, .. } = self;
         let set = get(&self.ana, "/api/review").await.message["set_digest"].as_str().unwrap().to_owned();
         let mut actions = vec![
+            (format!("/approvals/{ticket}/reveal"), json!({})),
+            (format!("/api/approvals/{ticket}/reveal"), json!({})),
             (format!("/api/approvals/{ticket}/approve"), json!({})),
             (format!("/api/approvals/{ticket}/reject"), json!({})),
             (format!("/api/review/{set}/trust"), json!({})),

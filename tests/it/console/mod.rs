@@ -4,6 +4,7 @@ mod access;
 mod actions;
 mod databases;
 mod figures;
+mod grants;
 mod pages;
 
 use axum::Router;
