@@ -47,9 +47,9 @@ pub(super) async fn sign_in(
     };
     let token = token_digest(form.token.trim()).ok_or_else(refused)?;
     let operator = console.holder_of(token).await?.ok_or_else(refused)?;
+    console.guard.record_sign_in(&operator).await?;
     // The new cookie replaces the old, which could then never be signed out.
     console.end_sessions(&place, &headers).await?;
-    console.guard.record_sign_in(&operator).await?;
 
     let expiry = console.guard.now().as_second() + LIFETIME_SECONDS;
     let session = format!("{}.{expiry}.{}", hex::encode(token), hex::encode(key::random::<8>()));

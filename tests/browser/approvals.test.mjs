@@ -16,7 +16,7 @@ for (const command of ["serve", "console"]) {
     for (const shown of [/amount\s+250/, /Refunds over 100 need a person/, /orders\.get/, /(min|\d) left/]) assert.match(card, shown);
     assert.match(await page.title(), /^\(1\)/);
     assert.deepEqual(shop.ran, ["orders.get"]);
-    await press("Approve");
+    await press("Approve once");
     assert.equal((await waiting).text, "orders.refund has run.");
     await page.getByText("Nothing awaits approval").waitFor();
     await assertNoReload();
@@ -51,7 +51,7 @@ for (const wait of [0, 55]) {
     await page.getByRole("article").waitFor();
     const [{ ticket }] = await api("approvals");
     await freeze();
-    await ben.press("Approve");
+    await ben.press("Approve once");
     await ben.told("You approved orders.refund");
     await call;
 
@@ -91,21 +91,24 @@ test("deep and long arguments can be read on a phone", async (t) => {
 });
 
 test("a new hold raises a notification, once that is asked for", async (t) => {
-  const { page, press, button, agent } = await scene(t, "Calls", { wait: 0 });
-  await page.evaluate(() => {
+  const { page, press, goTo, agent } = await scene(t, "Calls", { wait: 0 });
+  await page.addInitScript(() => {
     window.raised = [];
     window.Notification = class {
-      static permission = "default";
-      static requestPermission = async () => (this.permission = "granted");
+      static permission = sessionStorage.permission;
+      static requestPermission = async () => (this.permission = sessionStorage.permission = "granted");
       constructor(title) {
         raised.push(title);
       }
     };
   });
+  await goTo("Approvals");
   await agent.call("orders.refund", { order: 7, amount: 250 });
   await page.locator("#nav .count").waitFor();
+  assert.deepEqual(await page.evaluate(() => raised), []);
   await press("Notify me of holds");
-  await button("Stop notifying me").waitFor();
+  await page.getByRole("button", { pressed: true }).waitFor();
+  await goTo("Calls");
   await page.getByLabel("Pause updates").check();
   await agent.call("orders.refund", { order: 8, amount: 250 });
   await page.locator("#nav .count", { hasText: "2" }).waitFor();

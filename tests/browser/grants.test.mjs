@@ -36,13 +36,13 @@ test("a grant covers its paths, tools and calls until it is revoked", async (t) 
   await page.getByRole("row", { name: /held then granted/ }).waitFor();
 });
 
-test("Approve grants nothing, whatever is filled in, and the unused approval can be withdrawn", async (t) => {
+test("Approve once grants nothing, whatever is filled in, and the unused approval can be withdrawn", async (t) => {
   const { shop, page, press, told, agent, api } = await scene(t, "Approvals", { wait: 0 });
   const refund = async () => (await agent.call("orders.refund", { order: 7, amount: 250 })).code;
   await refund();
   await page.getByText("Approve for a while").click();
   await page.getByLabel("At most this many calls").fill("5");
-  await press("Approve");
+  await press("Approve once");
   await page.locator("#unused").getByRole("button", { name: "Withdraw" }).click();
   await told("You withdrew the approval of orders.refund");
   assert.deepEqual([await refund(), await api("grants"), shop.ran], ["approval_rejected", [], []]);

@@ -66,6 +66,12 @@ try {
   await picture("empty", link, [...LISTS, "missing"]);
   await page.goto(link);
   await picture("busy", link, [...(await work()), ...LISTS]);
+  await page.goto(new URL("approvals", link).href);
+  await page.getByRole("button", { name: "Withdraw" }).click();
+  await page.getByLabel("Reason").first().fill("so ".repeat(999));
+  await page.getByRole("button", { name: "Reject" }).first().click();
+  await page.locator("#outcomes li").nth(1).waitFor();
+  await picture("answered", link, ["approvals", "tools/shop:orders.list"]);
 } finally {
   await browser.close();
   await shop.close();

@@ -20,11 +20,11 @@ test("a tab never acts under another name than it shows", async (t) => {
   await tab.goto(await linkFor("Bén 李"));
   await tab.locator(".operator", { hasText: "Bén 李" }).waitFor();
 
-  await press("Approve");
+  await press("Approve once");
   await page.locator(".operator", { hasText: "Bén 李" }).waitFor();
   await told("now signed in as Bén 李, and the page showed operator");
   assert.equal((await api("approvals")).length, 1);
-  await press("Approve");
+  await press("Approve once");
   await told("You approved");
   assert.equal((await api("events")).find(({ kind }) => kind === "approved").by, "Bén 李");
 });
@@ -80,7 +80,7 @@ for (const [what, path, keepsHost] of [["under a path", "/admin", true], ["that 
 
     const { press } = await visit(page, `${publicUrl}/${new URL(link).hash}`, "Approvals");
     const waiting = (await shop.agent("support")).call("orders.refund", { order: 7, amount: 250 });
-    await press("Approve");
+    await press("Approve once");
     assert.equal((await waiting).code, "ok");
     assert.deepEqual((await page.context().cookies()).map((cookie) => [cookie.secure, cookie.path]), [[true, path || "/"]]);
     await press("Sign out");

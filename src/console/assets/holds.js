@@ -27,12 +27,12 @@ export function announceNewHold() {
 
 export function offerNotifications() {
   const button = document.getElementById("notify");
-  if (!globalThis.Notification) return button.remove();
-  const show = () => (button.textContent = isOn() ? "Stop notifying me" : "Notify me of holds");
+  if (!button) return;
+  const show = () => (button.ariaPressed = String(isOn()));
   show();
   button.addEventListener("click", async () => {
     if (isOn()) localStorage.removeItem(WANTED);
-    else if ((await Notification.requestPermission()) === "granted") localStorage.setItem(WANTED, "");
+    else if ((await globalThis.Notification?.requestPermission()) === "granted") localStorage.setItem(WANTED, "");
     else report("The browser does not allow notifications from this address.", true);
     show();
   });

@@ -1,7 +1,7 @@
 // Changes a part of the page into its newer self.
 
 /** What the person or this script has set. */
-const OWN_ATTRIBUTES = ["open", "aria-busy", "aria-disabled"];
+const OWN_ATTRIBUTES = ["open", "aria-busy", "aria-disabled", "aria-pressed"];
 
 /** @type {(html: string) => Document} */
 export const parse = (html) => new DOMParser().parseFromString(html, "text/html");

@@ -29,6 +29,10 @@ export function countDown(page) {
     const time = hours ? `${hours} h ${minutes} min` : `${minutes}:${String(left % 60).padStart(2, "0")}`;
     badge.textContent = left > 0 ? `${time} left` : "expired";
   }
+  for (const text of page.querySelectorAll("[data-before]")) {
+    text.hidden = Date.parse(text.dataset.before) <= Date.now() + clockOffset;
+    text.nextElementSibling.hidden = !text.hidden;
+  }
 }
 
 /** @type {(period: string) => string} */
