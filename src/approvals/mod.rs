@@ -134,7 +134,8 @@ impl Approvals {
         let (mut row, now) =
             (self.find(&change.transaction, ticket).await?.ok_or_else(not_found)?, self.store.clock.now());
         let state = row.state_at(now);
-        let takes_back = matches!((state, answer), (TicketState::Approved | TicketState::Granted, TicketState::Rejected));
+        let takes_back =
+            matches!((state, answer), (TicketState::Approved | TicketState::Granted, TicketState::Rejected));
         if !(state == TicketState::Pending || takes_back) || seen.is_some_and(|seen| seen != state) {
             let by = row.decided_by.map(|by| format!(", and was answered by {by}")).unwrap_or_default();
             return Err(Error::Conflict(format!("ticket {} is {state}{by}", row.ticket)));

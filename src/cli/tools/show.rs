@@ -140,5 +140,10 @@ fn changes(diff: &ToolDiff, full: bool) -> String {
 }
 
 fn state(tool: &PinnedTool) -> String {
-    format!("{}{}", tool.state, if tool.quarantined { ", quarantined" } else { "" })
+    let remark = match tool {
+        PinnedTool { removed: true, .. } => ", no longer listed",
+        PinnedTool { quarantined: true, .. } => ", quarantined",
+        _ => "",
+    };
+    format!("{}{remark}", tool.state)
 }

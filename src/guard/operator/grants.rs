@@ -102,7 +102,8 @@ impl Guard {
                 && self.covers_paths_of(&other, scope, wanted.other_tools);
             if is_covered {
                 let note = format!("Grant {} covers it.", grant.id);
-                match self.approvals().answer(&ticket, TicketState::Granted, &grant.by, Some(&note)).await {
+                let answer = (Some(TicketState::Pending), TicketState::Granted);
+                match self.approvals().answer(&ticket, answer, &grant.by, Some(&note)).await {
                     Ok(_) | Err(Error::Conflict(_)) => {}
                     Err(error) => return Err(error),
                 }

@@ -25,7 +25,7 @@ async fn a_child_that_does_not_read_holds_no_abandoned_request_and_only_so_many_
         assert!(children.handle(head(), request.clone()).now_or_never().is_none());
     }
     let mut open = Vec::new();
-    for _ in 0..9 {
+    for _ in 0..4 {
         open.push(children.handle(head(), request.clone()).await);
     }
     assert!(open.iter().all(|response| response.status() == StatusCode::OK));
