@@ -36,7 +36,9 @@ pub struct Ticket {
     pub is_masked: bool,
     /// The longest that a grant for it may last. With 0 it can only be approved once.
     pub max_grant_seconds: u32,
-    /// Globs for the folders that its paths are in, for a grant.
+    /// Its arguments name files or folders.
+    pub has_paths: bool,
+    /// Globs for the folders that its paths are in, for a grant. There are none for a path whose folder is unclear.
     pub suggested_paths: Vec<String>,
     /// The call that was held stays open until then, at most. After that the agent must repeat it.
     pub waits_until: Option<Timestamp>,
@@ -54,6 +56,14 @@ pub struct Ticket {
     pub decided_by: Option<String>,
     /// The reason that they gave.
     pub note: Option<String>,
+}
+
+impl Ticket {
+    /// It has paths, and no folder to suggest for them.
+    #[cfg(any(feature = "cli", feature = "console"))]
+    pub(crate) fn lacks_a_folder(&self) -> bool {
+        self.has_paths && self.suggested_paths.is_empty()
+    }
 }
 
 /// Where a ticket stands.
@@ -102,10 +112,11 @@ impl Row {
     }
 
     pub(crate) fn into_ticket(self, now: Micros) -> Result<Ticket> {
-        let Offer { is_masked, max_grant_seconds, folders, waits_until, .. } = self.offer();
+        let Offer { is_masked, max_grant_seconds, has_paths, folders, waits_until, .. } = self.offer();
         Ok(Ticket {
             is_masked,
             max_grant_seconds,
+            has_paths,
             suggested_paths: folders,
             waits_until: waits_until.map(clock::timestamp),
             state: self.state_at(now),

@@ -190,6 +190,7 @@ async fn answered_elsewhere(guard: &Guard, id: &str) -> Result<Ticket, Error> {
 
 fn further_answers(ticket: &Ticket) -> String {
     let place = match &ticket.suggested_paths[..] {
+        [] if ticket.has_paths => " in GLOB".into(),
         [] => " with any arguments".into(),
         paths => format!(" in {}", paths.join(", ")),
     };
@@ -208,6 +209,7 @@ fn typed_grant(ticket: &Ticket, typed: Option<&str>, other_tools: bool) -> Resul
     let grant = NewGrant::lasting(length.map_or(Ok(usual), duration)?);
     let grant = match glob {
         Some(glob) => grant.path(glob.trim_matches(['\'', '"'])),
+        None if ticket.lacks_a_folder() => return Err("this call's folder is unclear, so type a time and a glob"),
         None => ticket.suggested_paths.iter().fold(grant, NewGrant::path),
     };
     Ok(if other_tools { grant.other_tools() } else { grant })

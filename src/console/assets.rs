@@ -14,7 +14,8 @@ pub(super) fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {
     let files = files! {
         "text/css; charset=utf-8": "console.css";
         "text/javascript; charset=utf-8":
-            "console.js", "forms.js", "holds.js", "live.js", "morph.js", "outcomes.js", "session.js", "time.js";
+            "buttons.js", "console.js", "forms.js", "holds.js", "live.js", "morph.js", "outcomes.js",
+            "session.js", "time.js";
         "image/svg+xml": "icon.svg";
     };
     files.into_iter().fold(Router::new(), |routes, (path, kind, text)| {

@@ -60,3 +60,35 @@ test("what is masked is flagged, and revealed on record", async (t) => {
   await press("Hide");
   assert.ok(!(await page.content()).includes("send it all"));
 });
+
+test("a path with no folder to suggest is offered no grant, and a target is drawn in the order sent", async (t) => {
+  const { page, button, agent } = await scene(t, "Approvals", { wait: 0 });
+  await agent.call("write_file", { path: "~/\u05d0/../\u05d1/a.txt" });
+  await button("Approve once").waitFor();
+  assert.equal(await page.getByText("Approve for a while").count(), 0);
+  const lefts = await page.locator(".target bdi").evaluate(({ firstChild: text }) =>
+    [...text.data].map((_, at) => {
+      const range = new Range();
+      range.setStart(text, at), range.setEnd(text, at + 1);
+      return range.getBoundingClientRect().left;
+    }),
+  );
+  assert.deepEqual(lefts, lefts.toSorted((a, b) => a - b));
+});
+
+test("a button that hiding or dismissing brings under the pointer ignores a click", async (t) => {
+  const { page, press, told, button, agent, api } = await scene(t, "Approvals", { wait: 0 });
+  for (const amount of [250, 251]) await agent.call("orders.refund", { amount, password: "one\ntwo\nthree" });
+  await button("Reject").nth(1).click();
+  await told("You rejected");
+  const thenApprove = (first) => (first.click(), document.querySelector(".actions > .primary").click());
+  await press("Reveal");
+  for (const first of [button("Hide"), page.locator("#outcomes li button")]) {
+    await first.waitFor();
+    await button("Approve once").click({ trial: true });
+    await first.evaluate(thenApprove);
+  }
+  await press("Reject");
+  await told("You rejected");
+  assert.deepEqual((await api("events")).filter(({ kind }) => kind === "approved"), []);
+});

@@ -82,6 +82,21 @@ async fn it_ends_with_its_time_a_revocation_a_changed_definition_or_a_changed_ru
 }
 
 #[tokio::test]
+async fn a_ticket_whose_rule_has_changed_gets_none() {
+    let config = |extra| format!("{HELD}\n[[rules]]\nid = 'r'\ndecision = 'require_approval'\n{extra}");
+    let rig = Rig::new(&config("")).await;
+    let ann = rig.agent("ann");
+    let held = ann.call("drop", json!({})).await;
+    rig.save(&config("description = 'Edited.'"));
+    rig.guard.reload().await.unwrap();
+    assert!(matches!(rig.guard.grant(held.ticket(), an_hour(), "eve", None).await, Err(Error::Conflict(_))));
+
+    rig.save(&config(""));
+    rig.guard.reload().await.unwrap();
+    assert!(!runs(&rig, &ann, "drop", json!({ "n": 2 })).await);
+}
+
+#[tokio::test]
 async fn it_is_for_one_caller_token_and_tool_and_a_rejection_still_holds() {
     let rig = Rig::new(HELD).await;
     rig.server.set_tools(["drop", "write"].map(tool));

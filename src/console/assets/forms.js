@@ -1,11 +1,23 @@
 // Sends each form once, and says what came of it.
 
+import { watchButtons } from "./buttons.js";
 import { leave, refresh } from "./live.js";
 import { parse } from "./morph.js";
 import { report } from "./outcomes.js";
 import { isSignedIn, post, startOver } from "./session.js";
 
 const NO_ANSWER = "The console did not answer, so this may or may not have been done. Look before you try again.";
+
+/** @type {WeakMap<HTMLFormElement, HTMLElement | null>} The button that each form was last sent with. */
+const lastPressed = new WeakMap();
+
+/** Puts an answer in a form's output, or empties it. @type {(output: Element, ...content: (Node | string)[]) => void} */
+function fill(output, ...content) {
+  const settleMoved = watchButtons();
+  output.replaceChildren(...content);
+  if (content.length > 0) output.scrollIntoView({ block: "nearest" });
+  settleMoved();
+}
 
 /** @type {(field: HTMLInputElement) => string} */
 function jsonOf({ name, value, dataset }) {
@@ -56,9 +68,7 @@ async function send(form, button) {
   }
   const text = await response.text().catch(() => "");
   if (response.ok && response.headers.get("content-type")?.startsWith("text/html") && text) {
-    const output = form.querySelector("output");
-    output.append(...parse(text).body.children);
-    return output.scrollIntoView({ block: "nearest" });
+    return fill(form.querySelector("output"), ...parse(text).body.children);
   }
   const answer = await new Response(text).json().catch(() => null);
   if (!answer || !(response.ok || answer.error)) throw new Error(NO_ANSWER);
@@ -76,14 +86,19 @@ document.addEventListener("submit", async (event) => {
   event.preventDefault();
   const output = form.querySelector("output");
   const isSpent = "once" in form.dataset && output.childElementCount > 0;
+  if (form.ariaBusy && lastPressed.get(form) !== event.submitter) {
+    return report("Your first answer is still on its way, so the second was not sent.", true);
+  }
   if (form.ariaBusy || isSpent || event.submitter?.ariaDisabled) return;
   if (form.dataset.confirm && !confirm(form.dataset.confirm)) return;
-  output?.replaceChildren();
+  // Signing out hides what was revealed, even if the console then does not answer.
+  ("reload" in form.dataset ? document : form).querySelectorAll("output").forEach((old) => fill(old));
+  lastPressed.set(form, event.submitter);
   form.ariaBusy = "true";
   try {
     await send(form, event.submitter);
   } catch (error) {
-    if (output?.isConnected) output.textContent = error.message;
+    if (output?.isConnected) fill(output, error.message);
     else report(error.message, true);
   }
   form.ariaBusy = null;
@@ -96,7 +111,7 @@ document.addEventListener("click", (event) => {
 
 document.addEventListener("reset", (event) => {
   event.preventDefault();
-  event.target.querySelector("output").replaceChildren();
+  fill(event.target.querySelector("output"));
 });
 
 // Where a form has two answers, Enter in its text field gives neither.

@@ -1,5 +1,6 @@
 // Keeps the page up to date.
 
+import { watchButtons } from "./buttons.js";
 import { announceNewHold } from "./holds.js";
 import { morph, parse } from "./morph.js";
 import { forgetOutcomes, report } from "./outcomes.js";
@@ -7,30 +8,10 @@ import { shownOperator } from "./session.js";
 import { showLocalTimes } from "./time.js";
 
 const POLL_MS = 400;
-/** How long a button ignores clicks after an update has put it under the pointer. */
-const SETTLE_MS = 700;
 
 let version = document.body.dataset.version;
 let latestRefresh = 0;
 let isLeaving = false;
-/** @type {WeakMap<Element, number>} */
-const settleTimers = new WeakMap();
-
-/** @type {() => HTMLElement[]} */
-const actionButtons = () => [...document.querySelectorAll("form[method] button")];
-
-/** @type {(button: HTMLElement) => string} */
-function placeOf(button) {
-  const { top, left } = button.getBoundingClientRect();
-  return `${Math.round(top)} ${Math.round(left)} ${button.textContent}`;
-}
-
-/** @param {HTMLElement} button */
-function settle(button) {
-  button.ariaDisabled = "true";
-  clearTimeout(settleTimers.get(button));
-  settleTimers.set(button, setTimeout(() => (button.ariaDisabled = null), SETTLE_MS));
-}
 
 /** Loads the page again, as whoever the session is by now. @param {string} [why] */
 export function leave(why) {
@@ -60,12 +41,12 @@ export async function refresh(selector, isPoll) {
   document.title = fresh.title;
   showLocalTimes(fresh);
 
-  const places = new Map(actionButtons().map((button) => [button, placeOf(button)]));
+  const settleMoved = watchButtons();
   for (const part of fresh.querySelectorAll(selector)) {
     const old = document.getElementById(part.id);
     if (old) morph(old, part);
   }
-  actionButtons().filter((button) => places.get(button) !== placeOf(button)).forEach(settle);
+  settleMoved();
   announceNewHold();
 }
 

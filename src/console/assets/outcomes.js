@@ -1,5 +1,7 @@
 // What came of each action. It stays, from page to page of this tab, until it is dismissed.
 
+import { settleAll } from "./buttons.js";
+
 /** @typedef {{ text: string, failed: boolean }} Outcome */
 
 const STORED = `mcp-guard outcomes ${new URL(document.baseURI).pathname}`;
@@ -14,6 +16,7 @@ function save() {
 /** @param {Element[]} items */
 function dismiss(items) {
   items.forEach((item) => (item.remove(), shown.delete(item)));
+  settleAll();
   save();
 }
 

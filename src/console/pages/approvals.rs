@@ -38,6 +38,11 @@ impl Held {
         matches!(self.ticket.state, TicketState::Pending | TicketState::Approved)
     }
 
+    /// An agent must not get a grant for every path by sending one that has no folder to suggest.
+    fn offers_a_grant(&self) -> bool {
+        !self.is_cut && self.ticket.max_grant_seconds > 0 && !self.ticket.lacks_a_folder()
+    }
+
     /// The lengths to choose from for a grant, such as `15m`.
     fn grant_lengths(&self) -> Vec<String> {
         let most = self.ticket.max_grant_seconds;

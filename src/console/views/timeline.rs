@@ -95,10 +95,13 @@ impl Guard {
         let grants = HashMap::<String, String>::from_iter(grants.into_tuple().all(&self.store().read()).await?);
         let mut answers = HashMap::new();
         for ticket in tickets {
-            let about = grants.get(ticket).map_or(About::Ticket(ticket), |grant| About::Grant(grant)).to_string();
-            let mut events = self.trail().events(Some(&about), None, PAGE).await?.into_iter();
-            let answer = events.find(|event| matches!(&*event.kind, "approved" | "granted" | "rejected"));
-            answers.extend(answer.map(|answer| (ticket.clone(), answer)));
+            // The ticket comes last, since a rejection can follow its grant.
+            for about in grants.get(ticket).map(|grant| About::Grant(grant)).into_iter().chain([About::Ticket(ticket)])
+            {
+                let mut events = self.trail().events(Some(&about.to_string()), None, PAGE).await?.into_iter();
+                let answer = events.find(|event| matches!(&*event.kind, "approved" | "granted" | "rejected"));
+                answers.extend(answer.map(|answer| (ticket.clone(), answer)));
+            }
         }
         Ok(answers)
     }

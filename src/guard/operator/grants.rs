@@ -27,6 +27,10 @@ impl Guard {
             globs: anchored_globs(&wanted.paths, offer.server_folder.as_deref()).map_err(Error::Invalid)?,
             paths: wanted.paths.clone(),
         };
+        if !has_rules_of(&self.config(), &scope) {
+            let why = "a rule that held this call has changed, so grant the ticket that its repeat gets";
+            return Err(Error::Conflict(why.into()));
+        }
         if !self.covers_paths_of(&row, &scope, false) {
             return Err(Error::Invalid("those paths do not cover this call".into()));
         }
