@@ -83,7 +83,9 @@ async fn it_ends_with_its_time_a_revocation_a_changed_definition_or_a_changed_ru
 
 #[tokio::test]
 async fn a_ticket_whose_rule_has_changed_gets_none() {
-    let config = |extra| format!("{HELD}\n[[rules]]\nid = 'r'\ndecision = 'require_approval'\n{extra}");
+    let config = |extra| {
+        format!("{HELD}\ndefaults.decision = 'allow'\n[[rules]]\nid = 'r'\ndecision = 'require_approval'\n{extra}")
+    };
     let rig = Rig::new(&config("")).await;
     let ann = rig.agent("ann");
     let held = ann.call("drop", json!({})).await;
