@@ -179,7 +179,7 @@ impl Reference {
     /// `id` is the grant that the guard has made of this ticket, if it made one.
     pub(super) fn grant(&mut self, ticket: &str, id: Option<String>) {
         let &Ticket { call, hold, definition, .. } = self.tickets.iter().find(|it| it.id == ticket).unwrap();
-        assert_eq!(id.is_some(), matches!(hold, Hold::Rule(_)) && self.answer(ticket, State::Granted));
+        assert_eq!(id.is_some(), hold == Hold::Rule(self.policy.rule) && self.answer(ticket, State::Granted));
         let (token, since) = (call.token, self.now);
         self.grants.extend(id.map(|id| Grant { id, token, hold, definition, since, calls_left: GRANTED_CALLS }));
     }
