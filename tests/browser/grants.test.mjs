@@ -80,7 +80,7 @@ test("a button that hiding or dismissing brings under the pointer ignores a clic
   const { page, press, told, button, agent, api } = await scene(t, "Approvals", { wait: 0 });
   for (const amount of [250, 251]) await agent.call("orders.refund", { amount, password: "one\ntwo\nthree" });
   await button("Reject").nth(1).click();
-  await told("You rejected");
+  await page.getByRole("article").nth(1).waitFor({ state: "detached" });
   const thenApprove = (first) => (first.click(), document.querySelector(".actions > .primary").click());
   await press("Reveal");
   for (const first of [button("Hide"), page.locator("#outcomes li button")]) {
