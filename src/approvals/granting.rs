@@ -73,19 +73,8 @@ impl Approvals {
         }
         change.put(&mut row).await?;
         let detail = json!({ "agent": row.agent, "subject": row.subject, "server": row.server, "tool": row.tool });
-        self.trail
-            .commit(
-                change,
-                vec![
-                    NewEvent::new(
-                        if by.is_some() { "grant_revoked" } else { "grant_ended" },
-                        About::Grant(&row.id),
-                        detail,
-                    )
-                    .by(by),
-                ],
-            )
-            .await?;
+        let kind = if by.is_some() { "grant_revoked" } else { "grant_ended" };
+        self.trail.commit(change, vec![NewEvent::new(kind, About::Grant(&row.id), detail).by(by)]).await?;
         row.into_grant()
     }
 
